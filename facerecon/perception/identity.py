@@ -66,6 +66,11 @@ def chip_grid(landmarks: Tensor, size: int) -> Tensor:
 
 def embed(chips: Tensor) -> Tensor:
     """(B, 3, 150, 150) sRGB chips from 0 to 1 to (B, 128) embeddings, differentiably."""
+    return embed_stages(chips)[-1]
+
+
+def embed_stages(chips: Tensor) -> list[Tensor]:
+    """The maps of 32, 64, 128 and 256 channels on the way to `embed`'s result, and then that."""
     return _network(chips.device)(chips)
 
 
@@ -127,6 +132,7 @@ class _ResNet(nn.Module):
         self.register_buffer("projection", next(parameters).view(256, 128))
         self.register_buffer("mean", torch.tensor([122.782, 117.001, 104.298])[:, None, None])
 
-    def forward(self, chips: Tensor) -> Tensor:
+    def forward(self, chips: Tensor) -> list[Tensor]:
         x = F.max_pool2d(F.relu(self.stem((chips * 255 - self.mean) / 256)), 3, 2)
-        return self.blocks(x).mean((2, 3)) @ self.projection
+        maps = [x := block(x) for block in self.blocks]
+        return [maps[2], maps[6], maps[9], maps[12], x.mean((2, 3)) @ self.projection]
