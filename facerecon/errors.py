@@ -47,3 +47,7 @@ class DataError(FaceReconError):
 
 class NoFaceWarning(UserWarning):
     """A picture was enlarged, and no face in it was restored."""
+
+
+class NoRigWarning(UserWarning):
+    """A GLB was written without morph targets, since the model that made the result is not here."""

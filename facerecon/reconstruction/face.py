@@ -2,6 +2,7 @@
 
 import math
 import os
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -19,12 +20,13 @@ from facerecon.bfm.model import MorphableModel
 from facerecon.bfm.params import FaceParams
 from facerecon.bfm.topology import PARTS
 from facerecon.devices import Device, ordinary_torch
-from facerecon.errors import OptionError, ResultError
+from facerecon.errors import ModelError, NoRigWarning, OptionError, ResultError
 from facerecon.fitting.inversion.appearance import invert
 from facerecon.fitting.inversion.likeness import wide_crop
 from facerecon.fitting.texture import bake_texture
 from facerecon.io.files import write_files
 from facerecon.io.meshes import libraries
+from facerecon.io.meshes.animation import Animation
 from facerecon.io.meshes.glb import encode_glb
 from facerecon.io.meshes.mesh import Mesh, Textures
 from facerecon.io.meshes.obj import encode_obj, material_files, obj_files
@@ -35,6 +37,7 @@ from facerecon.reconstruction import drawing, folders
 from facerecon.reconstruction.description import describe_model, describe_views, listed, made_by
 from facerecon.reconstruction.looks import look_files
 from facerecon.reconstruction.options import RENDERERS, check_choice
+from facerecon.reconstruction.rig import rig
 from facerecon.reconstruction.surface import head_mesh
 from facerecon.renderers.gar import Look
 from facerecon.renderers.gar.look import check_turn
@@ -44,6 +47,8 @@ if TYPE_CHECKING:
     import trimesh
 
 Expression = Mapping[str, float]
+_GLB_POLYGONS = 1_500_000
+"""With 52 targets, more could pass the format's 4 GB."""
 
 
 class Face:
@@ -226,23 +231,32 @@ class Face:
         return drawing.generate(model, params.to(model.device), look, self.size)
 
     def export(
-        self, path: str | os.PathLike[str], *, subdivide: int = 0, expression: Expression | None = None
+        self,
+        path: str | os.PathLike[str],
+        *,
+        subdivide: int = 0,
+        expression: Expression | None = None,
+        animation: Animation | None = None,
     ) -> Path:
         """Writes the head as .obj (with its MTL and texture beside it), .ply or .glb.
+
+        A .glb holds the face at rest with ARKit's 52 morph targets, whose weights start at the expression.
 
         Args:
             subdivide: levels of Catmull-Clark subdivision, up to 4. Each makes four times the polygons.
             expression: as for `render`.
+            animation: what a .glb plays.
         """
         path = Path(path)
         check_choice(f"the suffix of {path}", suffix := path.suffix.lower(), (".obj", ".ply", ".glb"))
-        mesh = self._mesh(subdivide, expression)
-        if suffix == ".obj":
-            files = obj_files(mesh, self._textures, path.name)
-        elif suffix == ".ply":
-            files = {path.name: encode_ply(mesh, self._textures)}
+        if suffix == ".glb":
+            files = {path.name: self._glb(subdivide, expression, animation)}
+        elif animation:
+            raise OptionError(f"{path}: only a .glb file can hold an animation")
+        elif suffix == ".obj":
+            files = obj_files(self._mesh(subdivide, expression), self._textures, path.name)
         else:
-            files = {path.name: encode_glb(mesh, self._textures, self.params.camera, self.size)}
+            files = {path.name: encode_ply(self._mesh(subdivide, expression), self._textures)}
         write_files(path.parent, files)
         return path
 
@@ -340,12 +354,32 @@ class Face:
 
     @ordinary_torch()
     def _mesh(self, subdivide: int, expression: Expression | None) -> Mesh:
-        if subdivide not in range(5):
-            raise OptionError(f"subdivide is a whole number from 0 to 4, not {subdivide!r}")
-        return head_mesh(self.model.topology, _array(self.model(self._with(expression))[0]), int(subdivide))
+        return head_mesh(
+            self.model.topology, _array(self.model(self._with(expression))[0]), _levels(subdivide)
+        )
+
+    @ordinary_torch()
+    def _glb(self, subdivide: int, expression: Expression | None, animation: Animation | None) -> bytes:
+        topology, levels, params = self.model.topology, _levels(subdivide), self._with(expression)
+        polygons = (len(topology.triangles) + 2 * len(topology.quads)) * 4**levels // 4
+        if polygons > _GLB_POLYGONS:
+            raise OptionError(f"a .glb takes {_GLB_POLYGONS:,} polygons, not {polygons:,}: subdivide less")
+        if missing := self._missing_bases("a rig"):
+            if animation:
+                raise missing
+            warnings.warn(f"the .glb has no morph targets: {missing}", NoRigWarning, stacklevel=4)
+        vertices, morphs = (self.vertices, None) if missing else rig(self.model, params)
+        mesh = head_mesh(topology, vertices, levels)
+        return encode_glb(mesh, self._textures, self.params.camera, self.size, morphs, animation)
+
+    def _missing_bases(self, purpose: str) -> ModelError | None:
+        """Why the expression cannot be changed, if it cannot."""
+        return None
 
     def _with(self, expression: Expression | None) -> FaceParams:
         """The first photo's parameters, with some expression weights changed."""
+        if expression and (missing := self._missing_bases("changing the expression")):
+            raise missing
         params, names = self.params[0].map(Tensor.detach), self.model.expression_names
         weights = params.expression.clone()
         if len(expression or {}) == len(names):
@@ -358,6 +392,12 @@ class Face:
 
 def _array(values: Tensor) -> np.ndarray:
     return values.numpy(force=True).copy()
+
+
+def _levels(subdivide: int) -> int:
+    if subdivide not in range(5):
+        raise OptionError(f"subdivide is a whole number from 0 to 4, not {subdivide!r}")
+    return int(subdivide)
 
 
 def _finite(name: str, value: float) -> float:

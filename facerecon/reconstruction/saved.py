@@ -23,7 +23,7 @@ from facerecon.io.meshes.mesh import Textures
 from facerecon.io.meshes.obj import decode_obj
 from facerecon.io.pictures import to_tensor
 from facerecon.reconstruction.description import described_params
-from facerecon.reconstruction.face import Expression, Face
+from facerecon.reconstruction.face import Face
 from facerecon.reconstruction.folders import Description, read_description
 from facerecon.reconstruction.looks import CROP, LOOK, stored_crop, stored_look
 from facerecon.renderers.gar import Look
@@ -97,15 +97,15 @@ class SavedFace(Face):
     def _decode(self, content: bytes) -> Tensor:
         return to_tensor(Image.open(BytesIO(content), formats=["PNG"])).to(self.model.device)
 
-    def _with(self, expression: Expression | None) -> FaceParams:
-        if expression and not self._has_bases:
-            if self.model.file:
-                raise self.model.file.absent("changing the expression")
-            raise ModelError(
-                f"changing the expression needs the model '{self.model.name}' that made this result; "
-                "reconstruct the photo again"
-            )
-        return super()._with(expression)
+    def _missing_bases(self, purpose: str) -> ModelError | None:
+        if self._has_bases:
+            return None
+        if self.model.file:
+            return self.model.file.absent(purpose)
+        return ModelError(
+            f"{purpose} needs the model '{self.model.name}' that made this result; "
+            "reconstruct the photo again"
+        )
 
 
 def _model_file(description: Description) -> ModelFile | None:

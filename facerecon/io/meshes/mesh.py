@@ -2,11 +2,15 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 
 from facerecon.geometry.normals import vertex_normals
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,17 @@ class Textures:
 
 
 @dataclass(frozen=True)
+class Morphs:
+    """K named shapes that add up on a mesh."""
+
+    names: tuple[str, ...]
+    offsets: np.ndarray
+    """(K, V, 3) metres, model frame, of the vertices before any subdivision."""
+    weights: np.ndarray
+    """(K,) those that a file opens with."""
+
+
+@dataclass(frozen=True)
 class Mesh:
     """Polygons are anticlockwise from outside. A triangle is a quad that repeats its last corner."""
 
@@ -42,6 +57,14 @@ class Mesh:
     quad_materials: np.ndarray
     """(Q,) indices into `materials`."""
     materials: tuple[Material, ...]
+    stencils: "tuple[csr_array, ...]" = ()
+    """For each subdivision that made the mesh, the matrix from the vertices before it to those after."""
+
+    def refine(self, values: np.ndarray) -> np.ndarray:
+        """Values at the vertices before any subdivision to their (V, C) values at this mesh's."""
+        for stencil in self.stencils:
+            values = stencil @ values
+        return values
 
     @cached_property
     def corners(self) -> np.ndarray:
@@ -62,8 +85,15 @@ class Mesh:
     @cached_property
     def normals(self) -> np.ndarray:
         """(V, 3) unit normals, model frame."""
-        vertices, triangles = torch.from_numpy(self.vertices), torch.from_numpy(self.triangulate(self.quads))
-        return vertex_normals(vertices[None], triangles)[0].numpy()
+        return self.normals_at(self.vertices)
+
+    def normals_at(self, vertices: np.ndarray) -> np.ndarray:
+        """`normals`, were the mesh moved to these (V, 3) vertices."""
+        return vertex_normals(torch.from_numpy(vertices)[None], self._triangles)[0].numpy()
+
+    @cached_property
+    def _triangles(self) -> torch.Tensor:
+        return torch.from_numpy(self.triangulate(self.quads))
 
     def split_seams(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The mesh with one UV a vertex: its V vertices in order, then copies of those on UV seams.
