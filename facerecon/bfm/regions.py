@@ -10,6 +10,11 @@ REGIONS = (
     "skin", "ears", "neck", "mouth", "glasses", "earrings",
 )  # fmt: skip
 """Region labels, by index. `mouth` is all that shows between the lips."""
+REGION_COLOURS = (
+    (0, 0, 0), (255, 0, 0), (128, 0, 128), (0, 255, 255), (0, 0, 255), (0, 255, 0),
+    (255, 192, 128), (255, 255, 0), (255, 128, 0), (255, 255, 255), (0, 128, 128), (255, 0, 255),
+)  # fmt: skip
+"""Their sRGB colours in a picture of the regions."""
 
 _REGION_OF_PART = {
     "face": "skin", "scalp": "skin", "nose": "nose", "neck": "neck",

@@ -1,11 +1,29 @@
 """StyleGAN2's layers (Karras et al. 2020)."""
 
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 SLOPE = 0.2
 """Of the leaky ReLUs."""
+
+
+@dataclass(frozen=True)
+class Regional:
+    """A style for each of R regions of the picture (Liu et al. 2023)."""
+
+    styles: Tensor
+    """(B, R, W)"""
+    masks: dict[int, Tensor]
+    """(B, R, r, r) each region's share of each pixel, by r."""
+
+    def spread(self, values: Tensor, like: Tensor) -> Tensor:
+        """(B, R, C) values of the regions as a (B, C, r, r) map of the side and type of `like`."""
+        masks = self.masks[like.shape[-1]].permute(0, 2, 3, 1)
+        mixed = masks.flatten(1, 2).to(like.dtype) @ values.to(like.dtype)
+        return mixed.unflatten(1, masks.shape[1:3]).permute(0, 3, 1, 2)
 
 
 class ModulatedConv(nn.Module):
@@ -17,12 +35,19 @@ class ModulatedConv(nn.Module):
         self.affine = nn.Linear(style, inputs, bias=False)
         self.demodulate = demodulate
 
-    def forward(self, x: Tensor, style: Tensor) -> Tensor:
-        """(B, C, H, W) under a (B, W) style, or under one (1, W) style for all."""
-        scales, padding = self.affine(style).float() + 1, self.weight.shape[-1] // 2
+    def forward(self, x: Tensor, style: Tensor | Regional) -> Tensor:
+        """(B, C, H, W) under a (B, W) style, under one (1, W) style for all, or under a style a region.
+
+        Each pixel is scaled by its own region's style, so one convolution serves all regions.
+        """
+        scales = self.affine(style.styles if isinstance(style, Regional) else style).float() + 1
+        padding = self.weight.shape[-1] // 2
         gains = None
         if self.demodulate:
             gains = ((scales.square() @ self.weight.square().sum((2, 3)).T).float() + 1e-6).rsqrt()
+        if isinstance(style, Regional):
+            x = F.conv2d(x * style.spread(scales, x), self.weight, padding=padding)
+            return x if gains is None else x * style.spread(gains, x)
         if len(style) == 1 and self.weight.numel() < x.numel():
             factors = scales if gains is None else scales * gains.T
             return F.conv2d(x, self.weight * factors[..., None, None], padding=padding)

@@ -53,10 +53,16 @@ def plain_layers(photos: FittedPhotos, who: Tensor) -> Tensor:
     return torch.cat([on_grey(photos.pictures[who] / 255, photos.person[who] / 255), photos.inside[who]], 1)
 
 
-def random_views(head: MorphableModel, photos: FittedPhotos, who: Tensor, turns: Tensor) -> Views:
+def random_views(
+    head: MorphableModel, photos: FittedPhotos, who: Tensor, turns: Tensor, plain: bool = True
+) -> Views:
+    """Without `plain`, the people keep their backgrounds."""
     source = photos.params[who]
     target = edited(head, source, turns)
     reposed = repose(head, source, target, photos.pictures.shape[-1])
-    pictures, inside = reposed(plain_layers(photos, who)).split([3, 1], 1)
+    layers = (
+        plain_layers(photos, who) if plain else torch.cat([photos.pictures[who] / 255, photos.inside[who]], 1)
+    )
+    pictures, inside = reposed(layers).split([3, 1], 1)
     known = (inside > 0.9) & (reposed.flow.abs().amax(1, keepdim=True) < 1)
     return Views(pictures, known.float(), target)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from facerecon.errors import OptionError
-from facerecon.nn.modulated import SLOPE, Mapping, ModulatedConv, doubled
+from facerecon.nn.modulated import SLOPE, Mapping, ModulatedConv, Regional, doubled
 from facerecon.renderers.gar.guides import GUIDE_CHANNELS
 
 NOISE_CHANNELS = 4
@@ -47,7 +47,7 @@ class _Layer(nn.Module):
                 injection.weight[:, -NOISE_CHANNELS:] *= 0.1
                 injection.bias.fill_(bias)  # type: ignore[union-attr]
 
-    def forward(self, x: Tensor, style: Tensor, hints: Tensor) -> Tensor:
+    def forward(self, x: Tensor, style: Tensor | Regional, hints: Tensor) -> Tensor:
         x = self.conv(x, style)
         return F.leaky_relu_(
             self.shift(hints) + self.scale(hints) * (doubled(x) if self.doubles else x), SLOPE
@@ -55,28 +55,30 @@ class _Layer(nn.Module):
 
 
 class _Block(nn.Module):
-    def __init__(self, inputs: int, outputs: int, style: int, doubles: bool):
+    def __init__(self, inputs: int, outputs: int, style: int, guides: int, doubles: bool):
         super().__init__()
         hints = 32 if outputs > 48 else 16
-        self.read = nn.Conv2d(GUIDE_CHANNELS, hints - NOISE_CHANNELS, 3, padding=1)
+        self.read = nn.Conv2d(guides, hints - NOISE_CHANNELS, 3, padding=1)
         nn.init.kaiming_normal_(self.read.weight, SLOPE)
         self.first = _Layer(inputs, outputs, style, hints, doubles)
         self.second = _Layer(outputs, outputs, style, hints, False)
         self.colour = ModulatedConv(outputs, 3, style, 1, demodulate=False)
         nn.init.zeros_(self.colour.weight)
 
-    def forward(self, x: Tensor, styles: Tensor, guides: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, x: Tensor, styles: Sequence[Tensor | Regional], guides: Tensor, noise: Tensor
+    ) -> tuple[Tensor, Tensor]:
         hints = F.leaky_relu(self.read(guides), SLOPE)
         noise = noise.to(hints.dtype).expand(len(hints), -1, -1, -1)
         hints = torch.cat([hints.permute(0, 2, 3, 1), noise.permute(0, 2, 3, 1)], 3).permute(0, 3, 1, 2)
-        x = self.second(self.first(x, styles[:, 0], hints), styles[:, 1], hints)
-        return x, self.colour(x, styles[:, 2])
+        x = self.second(self.first(x, styles[0], hints), styles[1], hints)
+        return x, self.colour(x, styles[2])
 
 
 class Generator(nn.Module):
     """Draws heads of `size`² pixels on plain grey. `size` is one of `CONFIGS`."""
 
-    def __init__(self, size: int = 256):
+    def __init__(self, size: int = 256, guides: int = GUIDE_CHANNELS):
         super().__init__()
         if size not in CONFIGS:
             raise OptionError(f"the generator's size is one of {list(CONFIGS)}, not {size!r}")
@@ -85,7 +87,7 @@ class Generator(nn.Module):
         self.mapping = Mapping(self.config.latent, self.config.style, self.config.depth)
         self.constant = nn.Parameter(torch.randn(1, widths[0], 4, 4))
         self.blocks = nn.ModuleList(
-            _Block(widths[max(level - 1, 0)], width, self.config.style, doubles=level > 0)
+            _Block(widths[max(level - 1, 0)], width, self.config.style, guides, doubles=level > 0)
             for level, width in enumerate(widths)
         )
 
@@ -103,17 +105,21 @@ class Generator(nn.Module):
         """Noise of zero, for one picture."""
         return [self.constant.new_zeros(1, NOISE_CHANNELS, 4 << n, 4 << n) for n in range(len(self.blocks))]
 
-    def forward(self, styles: Tensor, guides: Tensor, noise: Sequence[Tensor]) -> Tensor:
+    def forward(
+        self, styles: Tensor | Sequence[Tensor | Regional], guides: Tensor, noise: Sequence[Tensor]
+    ) -> Tensor:
         """(B, 3, r, r) sRGB, not clamped, from (B or 1, L, W) styles and (B, 12, r, r) guides.
 
         `noise` has a map for each resolution up to r. An r below `size` stops at that resolution.
+        `styles` may also list each layer's.
         """
+        layers = styles.unbind(1) if isinstance(styles, Tensor) else styles
         pyramid = [guides.contiguous(memory_format=torch.channels_last)]
         while len(pyramid) < len(noise):
             pyramid.insert(0, F.avg_pool2d(pyramid[0], 2))
         x, picture = self.constant.expand(len(guides), -1, -1, -1), None
         for level, (hints, grain) in enumerate(zip(pyramid, noise, strict=True)):
-            x, colour = self.blocks[level](x, styles[:, 3 * level : 3 * level + 3], hints, grain)
+            x, colour = self.blocks[level](x, layers[3 * level : 3 * level + 3], hints, grain)
             picture = colour.float() if picture is None else doubled(picture) + colour
         assert picture is not None
         return BACKGROUND + 0.25 * picture

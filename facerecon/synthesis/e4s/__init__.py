@@ -1,0 +1,1 @@
+"""The method `e4s`."""
