@@ -53,13 +53,15 @@ def one_thread() -> Iterator[None]:
         torch.set_num_threads(usual)
 
 
-def quick_precision(device: torch.device) -> torch.autocast:
-    """bf16 autocast where the device has instructions for it. Emulated, it is slower than full precision."""
+def has_bf16(device: torch.device) -> bool:
+    """Whether the device has instructions for it. Emulated, it is many times slower than full precision."""
     if device.type == "cuda":
-        native = torch.cuda.get_device_capability(device)[0] >= 8
-    else:
-        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+def quick_precision(device: torch.device) -> torch.autocast:
+    """bf16 autocast where the device `has_bf16`."""
     # Inside another autocast block, the cache would keep casts of weights that an optimiser has since moved.
-    return torch.autocast(
-        "cuda" if device.type == "cuda" else "cpu", torch.bfloat16, native, cache_enabled=False
-    )
+    kind = "cuda" if device.type == "cuda" else "cpu"
+    return torch.autocast(kind, torch.bfloat16, has_bf16(device), cache_enabled=False)

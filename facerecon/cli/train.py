@@ -20,7 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--minutes", type=float, help="the schedule's length, over all runs (default: the recipe's)")
     add("--stop-after", type=float, default=math.inf, metavar="MINUTES", help="save and stop this run then")
     add("--set", type=option, action="append", default=[], metavar="NAME=VALUE", help="a recipe's option")
-    add("--fp32", action="store_true", help="do without bf16, which is slow on older processors")
+    add("--fp32", action="store_true", help="do without bf16, even where the device has it")
     add("--seed", type=int, default=0)
 
 

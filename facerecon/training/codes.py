@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from facerecon.devices import quick_precision
 from facerecon.nn.perceptual import PerceptualNetwork
 from facerecon.renderers.gar.generator import BACKGROUND
 from facerecon.renderers.gar.inverter import SIZE, Inverter, statistics
@@ -46,5 +47,5 @@ def _statistics(photos: FittedPhotos, features: PerceptualNetwork, who: Tensor) 
     layers = plain_layers(photos, who.to(photos.affines.device))
     pictures = F.adaptive_avg_pool2d(BACKGROUND + (layers[:, :3] - BACKGROUND) * layers[:, 3:], SIZE)
     pictures = torch.cat([pictures, pictures.flip(3)])
-    with torch.autocast(pictures.device.type, torch.bfloat16):
+    with quick_precision(pictures.device):
         return statistics(pictures, features(pictures)).unflatten(0, (2, -1))

@@ -7,12 +7,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from facerecon.devices import has_bf16
+
 
 def orthogonalised(matrices: Tensor) -> Tensor:
-    """(..., m, n) with every singular value brought near 1, by Newton-Schulz steps in bf16."""
+    """(..., m, n) with every singular value brought near 1, by Newton-Schulz steps."""
     tall = matrices.shape[-2] > matrices.shape[-1]
     x = matrices.mT if tall else matrices
-    x = (x / (x.norm(dim=(-2, -1), keepdim=True) + 1e-12)).bfloat16()
+    x = (x / (x.norm(dim=(-2, -1), keepdim=True) + 1e-12)).to(
+        torch.bfloat16 if has_bf16(x.device) else torch.float32
+    )
     for _ in range(5):
         gram = x @ x.mT
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)

@@ -1,13 +1,14 @@
 """One training step, and all that it changes. Nothing in a step waits for the device."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from facerecon.devices import quick_precision
 from facerecon.training.recipe import Recipe, Setup
 
 AVERAGE_POWER = 17
@@ -55,7 +56,7 @@ class TrainingState:
         return [group for optimiser in self.recipe.optimisers.values() for group in optimiser.param_groups]
 
     def _losses(self, optimiser: str, batch: Any) -> dict[str, Tensor]:
-        with torch.autocast(self.setup.device.type, torch.bfloat16, enabled=self.bf16):
+        with quick_precision(self.setup.device) if self.bf16 else nullcontext():
             return self.recipe.losses(optimiser, batch)
 
     def _descend(self, optimiser: torch.optim.Optimizer, losses: Mapping[str, Tensor]) -> dict[str, Tensor]:

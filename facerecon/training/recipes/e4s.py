@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from facerecon.bfm import load_model
 from facerecon.bfm.regions import REGION_COLOURS
+from facerecon.devices import quick_precision
 from facerecon.errors import OptionError
 from facerecon.geometry.view import WIDE_EXTENT, head_affines
 from facerecon.nn.discriminators import FeatureDiscriminator, ResidualDiscriminator, logistic_loss, r1_penalty
@@ -124,7 +125,7 @@ class E4s(Recipe):
         # Other light and skin tones, so that a code is read and no photo learnt by heart.
         gain = (chance.normal(0.1, 1, 1, 1) + chance.normal(0.035, 3, 1, 1)).exp()
         pictures = (pictures.clamp(0, 1) ** chance.scale(0.8, 1.35, 1, 1, 1) * gain).clamp(0, 1)
-        with torch.autocast(self.device.type, torch.bfloat16):
+        with quick_precision(self.device):
             masks = one_hot(region_labels(self.judge.parser(parser_input(pictures))[1], SIZE))
         # A repainted mask has no head to go with it.
         guides = (guides * chance.coin(0.8, 1, 1, 1)).contiguous(memory_format=torch.channels_last)
