@@ -71,6 +71,60 @@ class FeatureDiscriminator(nn.Module):
             return [head(one) for head, one in zip(self.heads, maps, strict=True)]
 
 
+class AutoEncoderDiscriminator(nn.Module):
+    """BEGAN's (Berthelot et al. 2017): (B, 3, S, S) sRGB to the mean L1 error of its own reconstruction.
+
+    There is one halving for each of `widths`. The buffer `k` is how much it cares to fail on fakes.
+    """
+
+    k: Tensor
+
+    def __init__(self, size: int, widths: Sequence[int], code: int):
+        super().__init__()
+        self.register_buffer("k", torch.zeros(()))
+        shape = widths[-1], size >> len(widths), size >> len(widths)
+        self.layers = nn.Sequential()
+        for inputs, outputs in itertools.pairwise([3, *widths]):
+            self.layers.extend([nn.Conv2d(inputs, outputs, 4, 2, 1), nn.ELU()])
+        flat = shape[0] * shape[1] * shape[2]
+        self.layers.extend(
+            [nn.Flatten(), nn.Linear(flat, code), nn.Linear(code, flat), nn.Unflatten(1, shape)]
+        )
+        for inputs, outputs in itertools.pairwise([*widths[::-1], 3]):
+            self.layers.extend([nn.ELU(), nn.Conv2d(inputs, 4 * outputs, 3, 1, 1), nn.PixelShuffle(2)])
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        return (0.5 + 0.25 * self.layers(4 * pictures - 2).float() - pictures).abs().mean()
+
+    @torch.no_grad()
+    def balance(self, real: Tensor, fake: Tensor, ratio: float, rate: float) -> None:
+        """Steers `k`, within 0 and 1, until the error on fakes is `ratio` times that on real pictures."""
+        self.k.add_(rate * (ratio * real - fake)).clamp_(0, 1)
+
+
+class PatchDiscriminator(nn.Module):
+    """pix2pixHD's: (B, 3, H, W) sRGB to a map of scores for each level of the picture's pyramid."""
+
+    def __init__(self, widths: Sequence[int] = (32, 64, 128), scales: int = 2):
+        super().__init__()
+        self.levels = nn.ModuleList(nn.Sequential() for _ in range(scales))
+        for level in self.levels:
+            assert isinstance(level, nn.Sequential)
+            for inputs, outputs in itertools.pairwise([3, *widths]):
+                level.extend([halve := nn.Conv2d(inputs, outputs, 4, 2, 1), nn.LeakyReLU(SLOPE)])
+                nn.init.kaiming_normal_(halve.weight, SLOPE)
+            level.append(nn.Conv2d(widths[-1], 1, 3, 1, 1))
+
+    def forward(self, pictures: Tensor) -> list[Tensor]:
+        x = (4 * pictures - 2).contiguous(memory_format=torch.channels_last)
+        return [level(F.avg_pool2d(x, 1 << n) if n else x) for n, level in enumerate(self.levels)]
+
+
+def least_squares_loss(scores: Sequence[Tensor], real: bool) -> Tensor:
+    """How far maps of scores are from 1, for real pictures, or from 0 (Mao et al. 2017)."""
+    return torch.stack([(one.float() - float(real)).square().mean() for one in scores]).mean()
+
+
 def logistic_loss(logits: Sequence[Tensor], real: bool) -> Tensor:
     """How far maps of logits are from calling their pictures real, or fake."""
     return torch.stack([F.softplus(-one.float() if real else one.float()).mean() for one in logits]).mean()
