@@ -12,6 +12,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from torch import nn
 
 from facerecon.cli import main
+from facerecon.devices import has_bf16
 from facerecon.errors import OptionError, PhotoError, ResultError, TrainingError
 from facerecon.training import trainer
 from facerecon.training.recipe import Recipe, Setup, adamw
@@ -108,7 +109,10 @@ def copy(network):
 
 def test_a_run_learns_and_writes_its_folder(tmp_path, ticking, device):
     recipe = train(Toy, tmp_path, minutes=2 * SECOND, device=device)
-    assert (recipe.progress, recipe.dtype) == (1, torch.bfloat16)
+    assert (recipe.progress, recipe.dtype) == (
+        1,
+        torch.bfloat16 if has_bf16(torch.device(device)) else torch.float32,
+    )
     weights = load_file(tmp_path / "toy.safetensors")
     assert weights["0.weight"].dtype == torch.float16
     recipe.net.eval().load_state_dict(weights)

@@ -120,6 +120,10 @@ class DensePredictor:
         with safe_open(self.weights, "pt") as file:
             return file.get_tensor("vertices").long()
 
+    def maps(self, crops: Tensor) -> Tensor:
+        """(B, 20, 96, 96) as the network gives them, for (B, 3, 192, 192) crops that are already cut."""
+        return self._network(crops)[1]
+
     def __call__(self, photos: Sequence[Photo], affines: Tensor, device: Device = None) -> DensePrediction:
         """One prediction for each photo and its (2, 3) crop, such as `dense_affines` gives."""
         crops = crop_photos(photos, affines, SIZE, device)

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from facerecon.bfm import FaceParams, MorphableModel, load_model
+from facerecon.geometry.camera import Camera
 from facerecon.geometry.normals import vertex_normals
 from facerecon.geometry.view import WIDE_EXTENT, head_affines, view_frames
 from facerecon.renderers import raster
@@ -25,7 +26,12 @@ def draw_guides(head: MorphableModel, params: FaceParams, size: int, affines: Te
     """
     camera = params.camera
     affines = head_affines(camera, size, WIDE_EXTENT).detach() if affines is None else affines
-    points, triangles = camera.transform(with_teeth(head, params)), head.topology.triangles
+    return mesh_guides(head, camera.transform(with_teeth(head, params)), camera, size, affines)
+
+
+def mesh_guides(head: MorphableModel, points: Tensor, camera: Camera, size: int, affines: Tensor) -> Tensor:
+    """The same for any (B, V, 3) camera-frame vertices."""
+    triangles = head.topology.triangles
     fragments = raster.rasterize(points, triangles, camera.cropped(affines).K, (size, size))
     normals = vertex_normals(points, triangles) @ view_frames(affines, camera.K, size)
     marks = _marks(head.device)

@@ -69,12 +69,15 @@ class Rgi(nn.Module):
     """The encoder, a perceptron for each region, and GAR's generator with `guided` layers under the masks."""
 
     guided: Tensor
+    typical: Tensor
+    """(12, CODE) each region's mean code in training."""
 
     def __init__(self, guided: int = 12):
         super().__init__()
         if guided not in range(1, LAYERS + 1):
             raise OptionError(f"the mask-guided layers number from 1 to {LAYERS}, not {guided!r}")
         self.register_buffer("guided", torch.tensor(guided))
+        self.register_buffer("typical", torch.zeros(len(REGIONS), CODE))
         self._guided = guided
         self.units = nn.ModuleList(map(_Unit, CHANNELS[1:], _WIDTHS))
         self.generator = Generator(SIZE, GUIDE_CHANNELS + len(REGIONS))

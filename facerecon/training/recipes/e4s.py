@@ -152,6 +152,9 @@ class E4s(Recipe):
 
     def _drawn(self, batch: Batch, real: Appearance, lenders: slice | Tensor = slice(None)) -> Tensor:
         codes = self.rgi.encode(batch.pictures, real.maps, batch.masks)[lenders]
+        if self.rgi.training:
+            present = (batch.masks.sum((2, 3)) > 20)[..., None]
+            self.rgi.typical += ((codes.detach() - self.rgi.typical) * present).mean(0) * 0.05
         return self.rgi(codes, batch.masks, batch.guides, self.rgi.generator.noise(len(codes)))
 
     def _judged(self, pictures: Tensor, maps: list[Tensor], real: bool) -> Tensor:
