@@ -1,0 +1,1 @@
+"""The method `fsgan` (Nirkin et al. 2019)."""

@@ -1,0 +1,34 @@
+"""Poses as the camera sees them, and the steps between two."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from facerecon.bfm import FaceParams, MorphableModel
+from facerecon.geometry.camera import facing_camera
+from facerecon.geometry.rotations import angles_to_matrix, matrix_to_angles, matrix_to_rotvec
+from facerecon.geometry.view import head_affines
+from facerecon.synthesis.fsgan.networks import EXTENT, SIZE
+
+
+def seen_angles(params: FaceParams) -> Tensor:
+    """(B, 3) yaw, pitch and roll in degrees, from the line of sight to each head."""
+    return matrix_to_angles(facing_camera(params.camera.as_seen))
+
+
+def between(first: FaceParams, last: FaceParams, share: float) -> FaceParams:
+    """Faces part of the way from one pose and expression to another, upright on the camera's axis."""
+    angles = F.pad(seen_angles(first).lerp(seen_angles(last), share)[:, :2], (0, 1))
+    distance = torch.lerp(*(one.translation.norm(dim=1, keepdim=True) for one in (first, last)), share)
+    return first.replace(
+        shape=first.shape.lerp(last.shape, share),
+        expression=first.expression.lerp(last.expression, share),
+        rotation=matrix_to_rotvec(angles_to_matrix(angles)),
+        translation=F.pad(distance, (2, 0)),
+    )
+
+
+def crop_landmarks(head: MorphableModel, params: FaceParams) -> Tensor:
+    """(B, 68, 2) pixels of the networks' crops."""
+    camera = params.camera
+    return camera.cropped(head_affines(camera, SIZE, EXTENT)).project(head.landmarks().on(head(params)))
