@@ -232,15 +232,16 @@ class FaceIdGan(Recipe):
         reading, wanted = Reading.of(self.regressor, fake), batch.wanted
         likeness = (self.classifier(statistics) * batch.features).sum(1)
         on_face = 0.6 + face_weights(batch.guides[:count])
+        turned = F.smooth_l1_loss(reading.attitude, wanted.attitude, beta=0.2, reduction="none").sum(1)
+        # A network can be fooled by what is no face at all, so its verdict counts once there is one.
+        judged = min(self.progress / 0.1, 1) ** 2
         errors = {
-            "energy": self.discriminator(fake),
-            "identity": 1 - likeness.mean(),
-            "shape": F.mse_loss(reading.shape, wanted.shape)
-            + (reading.attitude - wanted.attitude).square().sum(1).mean(),
+            "energy": judged * self.discriminator(fake),
+            "identity": judged * (1 - likeness.mean()),
+            "shape": judged * (F.smooth_l1_loss(reading.shape, wanted.shape) + 0.3 * turned.mean()),
             "pixels": ((fake[:count] - batch.targets).abs() * on_face).mean(),
             "perceptual": perceptual_loss([one[:count] for one in maps], real_maps),
-            # The critic first has to learn something.
-            "texture": min(self.progress / 0.1, 1) * logistic_loss(self.critic(maps), real=True),
+            "texture": judged * logistic_loss(self.critic(maps), real=True),
         }
         batch.seen = {
             "real": [batch.targets, *real_maps],
@@ -281,9 +282,11 @@ class FaceIdGan(Recipe):
         """Rows: sources, targets, the targets as drawn from the sources, and mixtures of two people."""
         with torch.random.fork_rng(range(torch.cuda.device_count())):
             torch.manual_seed(0)
-            batch = self.sample(20)
+            shown = min(self.batch_size // 2, 10)
+            batch = self.sample(2 * shown)
             drawn = self._drawn(batch, 0)
-        return torch.stack([batch.sources[:10], batch.targets[:10], drawn[:10], drawn[20:]]).clamp(0, 1)
+        rows = batch.sources[:shown], batch.targets[:shown], drawn[:shown], drawn[2 * shown :]
+        return torch.stack(rows).clamp(0, 1)
 
 
 def _masked(pictures: Tensor, known: Tensor) -> Tensor:
