@@ -144,6 +144,10 @@ class Segmenter(_HalfSize):
     def forward(self, pictures: Tensor) -> Tensor:
         return doubled(2 * self.answer(pictures))
 
+    def face(self, pictures: Tensor) -> Tensor:
+        """(B, 1, S, S) the mask of the face."""
+        return ramp(self(pictures).softmax(1)[:, FACE], 0.35, 0.65)
+
 
 class Inpainter(_HalfSize):
     """G_c: completes a face."""

@@ -1,0 +1,41 @@
+"""Reenactment: the mesh turns the whole head, and the generator redraws its face."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from facerecon.fitting.texture.morphology import ramp
+from facerecon.synthesis import mesh
+from facerecon.synthesis.fsgan.faces import WHOLE, Parts, Stage, face_zone, interpolated, regenerated
+from facerecon.synthesis.fsgan.interpolation import nearest_views
+from facerecon.synthesis.fsgan.networks import SIZE, feathered
+from facerecon.synthesis.fsgan.weights import load_networks
+from facerecon.synthesis.mesh.carrying import Head, driven_landmarks
+from facerecon.synthesis.mesh.reenacting import _posed
+from facerecon.synthesis.pasting import Drawing
+from facerecon.synthesis.subjects import Subject
+
+
+def reenact(source: Subject, driver: Subject, parts: Parts = WHOLE) -> Drawing:
+    drawing, stage = mesh.reenact(source, driver), Stage.around(source, _posed(source, driver))
+    prior = drawing.crop(stage.affine, SIZE)
+    picture, face = regenerated(source, stage, prior, parts)
+    return drawing.redrawn(prior.lerp(picture, feathered(ramp(face, 0.3, 0.7))), stage.affine)
+
+
+def reenact_views(sources: Sequence[Subject], driver: Subject, parts: Parts = WHOLE) -> Drawing:
+    """In the first source's photo, with its hair. The face is drawn from the views nearest the driver's."""
+    views = nearest_views(sources, driver)
+    if len(sources) == 1:
+        return reenact(sources[0], driver, parts)
+    first = sources[0]
+    drawing, stage = mesh.reenact(first, driver), Stage.around(first, _posed(first, driver))
+    camera, window = stage.params.camera, drawing.window
+    marks = camera.transform(driven_landmarks(first, driver, stage.params.expression)[None])[0]
+    head = Head(window, camera, stage.points, first.model.topology.triangles, marks, driver.yaw)
+    face, behind = interpolated(views, stage, head, driver, parts), drawing.crop(stage.affine, SIZE)
+
+    networks = load_networks(behind.device)
+    mask = networks.segmenter.face(behind) * ramp(stage.draw(face_zone(first)), 0.4, 0.6)
+    crop = networks.blender(networks.inpainter(face.picture, face.valid, mask).clamp(0, 1), behind, mask)
+    detailed = drawing.picture.lerp(face.carried, stage.spread(feathered(mask) * face.valid, window))
+    return replace(drawing, picture=detailed).redrawn(crop.clamp(0, 1), stage.affine)
