@@ -10,13 +10,14 @@ from facerecon.synthesis.fsgan.interpolation import nearest_views
 from facerecon.synthesis.fsgan.networks import SIZE, feathered
 from facerecon.synthesis.fsgan.weights import load_networks
 from facerecon.synthesis.mesh.carrying import Head, driven_landmarks
-from facerecon.synthesis.mesh.reenacting import _posed
+from facerecon.synthesis.mesh.expressions import driven_expression
+from facerecon.synthesis.mesh.reenacting import turned_on_neck
 from facerecon.synthesis.pasting import Drawing
 from facerecon.synthesis.subjects import Subject
 
 
 def reenact(source: Subject, driver: Subject, parts: Parts = WHOLE) -> Drawing:
-    drawing, stage = mesh.reenact(source, driver), Stage.around(source, _posed(source, driver))
+    drawing, stage = mesh.reenact(source, driver), _posed(source, driver)
     prior = drawing.crop(stage.affine, SIZE)
     picture, face = regenerated(source, stage, prior, parts)
     return drawing.redrawn(prior.lerp(picture, feathered(ramp(face, 0.3, 0.7))), stage.affine)
@@ -28,7 +29,7 @@ def reenact_views(sources: Sequence[Subject], driver: Subject, parts: Parts = WH
     if len(sources) == 1:
         return reenact(sources[0], driver, parts)
     first = sources[0]
-    drawing, stage = mesh.reenact(first, driver), Stage.around(first, _posed(first, driver))
+    drawing, stage = mesh.reenact(first, driver), _posed(first, driver)
     camera, window = stage.params.camera, drawing.window
     marks = camera.transform(driven_landmarks(first, driver, stage.params.expression)[None])[0]
     head = Head(window, camera, stage.points, first.model.topology.triangles, marks, driver.yaw)
@@ -39,3 +40,8 @@ def reenact_views(sources: Sequence[Subject], driver: Subject, parts: Parts = WH
     crop = networks.blender(networks.inpainter(face.picture, face.valid, mask).clamp(0, 1), behind, mask)
     detailed = drawing.picture.lerp(face.carried, stage.spread(feathered(mask) * face.valid, window))
     return replace(drawing, picture=detailed).redrawn(crop.clamp(0, 1), stage.affine)
+
+
+def _posed(source: Subject, driver: Subject) -> Stage:
+    expression = driven_expression(source, driver)
+    return Stage.around(source, turned_on_neck(source, driver.params).replace(expression=expression))
