@@ -2,8 +2,8 @@
 
     python benchmarks/gar_samples.py CACHE [--count N] [--frechet] [--sheet FILE]
 
-CACHE holds the fitted photos of a training run. `--frechet` needs the `transformers` package, and downloads
-google/vit-base-patch16-224, which takes no part in any training. FACERECON_GAR names other weights to score.
+CACHE holds the fitted photos of a training run. `--frechet` needs what frechet.py does.
+FACERECON_GAR names other weights to score.
 """
 
 import argparse
@@ -11,11 +11,12 @@ import json
 from pathlib import Path
 
 import torch
+from frechet import frechet_distance, vit_features
 from torch import Tensor
 from torch.nn import functional as F
 
 from facerecon.bfm import FaceParams, MorphableModel, load_model
-from facerecon.devices import quick_precision, resolve_device
+from facerecon.devices import resolve_device
 from facerecon.fitting.face_mesh import face_mesh_embedding
 from facerecon.geometry.view import WIDE_EXTENT, head_affines
 from facerecon.io.photos import read_photo
@@ -60,11 +61,6 @@ def following(head: MorphableModel, faces: list[FaceParams], yaw: float) -> dict
 
 def frechet(head: MorphableModel, photos: FittedPhotos, order: Tensor) -> dict[str, float]:
     """From one half of the photos to the other half, and to what each renderer draws on that half's fits."""
-    from transformers import ViTModel
-
-    backbone = ViTModel.from_pretrained("google/vit-base-patch16-224", add_pooling_layer=False).to(
-        head.device
-    )
 
     def real(who: Tensor) -> Tensor:
         return plain_layers(photos, who)[:, :3]
@@ -80,25 +76,12 @@ def frechet(head: MorphableModel, photos: FittedPhotos, order: Tensor) -> dict[s
         )
 
     def features(draw, rows: Tensor) -> Tensor:
-        parts = []
-        for who in rows.split(8):
-            pictures = (draw(who) - BACKGROUND) * photos.inside[who] + BACKGROUND
-            with quick_precision(head.device):
-                parts.append(
-                    backbone(2 * F.interpolate(pictures, 224, mode="bilinear", antialias=True) - 1)[0][:, 0]
-                )
-        return torch.cat(parts).double()
+        pictures = ((draw(who) - BACKGROUND) * photos.inside[who] + BACKGROUND for who in rows.split(8))
+        return torch.cat([*map(vit_features, pictures)])
 
     one, other = order.chunk(2)
-    reference, distances = features(real, one), {}
-    for draw in (real, gar, raster):
-        values = features(draw, other)
-        a, b = ((x - x.mean(0)) / (len(x) - 1) ** 0.5 for x in (reference, values))
-        spread = a.square().sum() + b.square().sum() - 2 * torch.linalg.svdvals(a @ b.T).sum()
-        distances[draw.__name__] = round(
-            ((reference.mean(0) - values.mean(0)).square().sum() + spread).item(), 1
-        )
-    return distances
+    reference = features(real, one)
+    return {draw.__name__: frechet_distance(reference, features(draw, other)) for draw in (real, gar, raster)}
 
 
 def _mean(values: list[Tensor]) -> float:

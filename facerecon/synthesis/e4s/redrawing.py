@@ -1,0 +1,102 @@
+"""Reenactment and swapping: the mesh's drawing is the driven face, and goes through the inversion."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from facerecon.bfm.regions import REGIONS
+from facerecon.fitting.texture.morphology import blurred, greatest_within, least_within, ramp
+from facerecon.geometry.camera import Camera
+from facerecon.geometry.normals import vertex_normals
+from facerecon.geometry.view import WIDE_EXTENT, head_affines
+from facerecon.renderers import raster
+from facerecon.renderers.gar.guides import mesh_guides
+from facerecon.renderers.reposing import with_teeth
+from facerecon.synthesis import mesh
+from facerecon.synthesis.e4s.inversion import Inversion, encode, invert_subject
+from facerecon.synthesis.e4s.networks import SIZE
+from facerecon.synthesis.e4s.parsing import among
+from facerecon.synthesis.mesh.reenacting import _posed
+from facerecon.synthesis.mesh.swapping import _morphed
+from facerecon.synthesis.options import SwapOptions
+from facerecon.synthesis.pasting import Drawing
+from facerecon.synthesis.subjects import Subject
+
+_FACE = ("skin", "brows", "eyes", "nose", "lips", "mouth")
+_SWAPPED = (*_FACE, "neck", "ears")
+
+
+def reenact(source: Subject, driver: Subject) -> Drawing:
+    drawing, posed = mesh.reenact(source, driver), _posed(source, driver)
+    points = posed.camera.transform(with_teeth(source.model, posed))
+    driven = _encoded(drawing, source, points, posed.camera)
+    return _finished(drawing, driven, driven, _unseen(source, points, posed.camera, driven.affine))
+
+
+def swap(source: Subject, target: Subject, options: SwapOptions) -> Drawing:
+    camera, own = target.params.camera, invert_subject(target)
+
+    def driven_by(options: SwapOptions) -> tuple[Drawing, Inversion, Tensor]:
+        drawing, points = mesh.swap(source, target, options), _morphed(source, target, options).points[None]
+        return drawing, _encoded(drawing, target, points, camera), points
+
+    drawing, driven, points = driven_by(options)
+    whole = driven if options.amount == 1 else driven_by(replace(options, amount=1.0))[1]
+    swapped = replace(
+        driven,
+        labels=recomposed(driven.labels, own.labels),
+        codes=exchanged(whole, own, options.regions or _SWAPPED, options.amount),
+    )
+    reach = options.amount * (_soft(among(swapped.labels, *options.regions)) if options.regions else 1)
+    return _finished(drawing, driven, swapped, _unseen(source, points, camera, driven.affine), reach)
+
+
+def exchanged(giver: Inversion, taker: Inversion, regions: tuple[str, ...], amount: float) -> Tensor:
+    """(1, 12, CODE) the taker's codes, moved by `amount` to the giver's in those regions that it shows."""
+    chosen = among(torch.arange(len(REGIONS), device=giver.codes.device), *regions)[:, None]
+    share = torch.where(taker.present, amount * chosen, 1.0) * giver.present
+    return taker.codes.lerp(giver.codes, share)
+
+
+def recomposed(driven: Tensor, target: Tensor) -> Tensor:
+    """Labels: the target's background and neck, the driven face on them, and what the target wears on top.
+
+    What neither paints is skin.
+    """
+    labels = torch.where(among(target, "background", "neck"), target, REGIONS.index("skin"))
+    labels = torch.where(among(driven, *_FACE), driven, labels)
+    return torch.where(among(target, "hair", "glasses", "ears", "earrings"), target, labels)
+
+
+def _encoded(drawing: Drawing, subject: Subject, points: Tensor, camera: Camera) -> Inversion:
+    affine = head_affines(camera, SIZE, WIDE_EXTENT)
+    return encode(
+        drawing.crop(affine, SIZE), affine, mesh_guides(subject.model, points, camera, SIZE, affine)
+    )
+
+
+def _unseen(source: Subject, points: Tensor, camera: Camera, affine: Tensor) -> Tensor:
+    """(1, 1, S, S) from 0 to 1: where the new head shows squarely what the source shows at a slant."""
+    topology = source.model.topology
+    facing = -vertex_normals(points, topology.triangles) @ F.normalize(camera.t).T
+    stretch = facing / source.facing.clamp_min(0.1)
+    fragments = raster.rasterize(points, topology.triangles, camera.cropped(affine).K, (SIZE, SIZE))
+    return blurred(raster.interpolate(ramp(stretch, 1.5, 2.5), fragments), 4)
+
+
+def _soft(mask: Tensor) -> Tensor:
+    return blurred(greatest_within(mask.float(), 1), 2)
+
+
+def _finished(
+    drawing: Drawing, driven: Inversion, new: Inversion, unseen: Tensor, reach: Tensor | float = 1.0
+) -> Drawing:
+    """The generator's head in the drawing. What the photo shows well keeps its detail."""
+    change = new.draw().clamp(0, 1) - driven.picture
+    head = (among(new.labels, *_SWAPPED) & among(driven.labels, *_SWAPPED)).float()
+    made = torch.maximum(unseen, _soft(among(new.labels, "mouth")))
+    smooth = blurred(change * head, 4) / (blurred(head, 4) + 1e-3)
+    inside = blurred(least_within(head, 3), 3)
+    return drawing.redrawn(driven.picture + smooth.lerp(change, made) * inside * reach, driven.affine)
