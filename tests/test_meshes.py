@@ -16,7 +16,7 @@ from facerecon.geometry.rotations import angles_to_matrix
 from facerecon.io.files import write_files
 from facerecon.io.meshes.glb import encode_glb
 from facerecon.io.meshes.libraries import show, to_open3d, to_trimesh
-from facerecon.io.meshes.mesh import Material, Mesh, Textures
+from facerecon.io.meshes.mesh import Material, Mesh, Textures, tangents
 from facerecon.io.meshes.obj import decode_obj, encode_obj, obj_files
 from facerecon.io.meshes.ply import encode_ply
 from facerecon.io.meshes.subdivision import subdivide
@@ -142,6 +142,13 @@ def test_the_glb_camera_sees_what_the_photo_saw(textures, centre, frame):
     screen = seen[:, :2] / -seen[:, 2:] / np.tan(lens["yfov"] / 2) / (lens["aspectRatio"], 1)
     expected = camera(centre).project(torch.tensor(cube().vertices[None]).float())[0]
     assert np.allclose(screen * (0.5, -0.5) * frame + centre, expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_tangents_run_along_u_and_their_bitangents_up_the_texture(sign):
+    points = np.array([[0.0, 0, 0], [1, 0, 0], [0, 1, 0]])
+    frames = tangents(points, np.eye(3)[[2, 2, 2]], points[:, :2] * (sign, -1), np.array([[0, 1, 2]]))
+    assert np.allclose(frames, [sign, 0, 0, sign])
 
 
 def test_trimesh_starts_with_the_meshes_own_vertices(textures):

@@ -1,7 +1,13 @@
-"""Write a result as one OBJ, PLY or GLB file."""
+"""Write a result as one OBJ, PLY or GLB file.
+
+A GLB is rigged with ARKit's 52 morph targets.
+"""
 
 import argparse
+import warnings
 from pathlib import Path
+
+from facerecon.cli.messages import report
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -17,4 +23,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from facerecon.reconstruction.saved import load
 
-    load(args.result, args.device).export(args.out, subdivide=args.subdivide)
+    face = load(args.result, args.device)
+    with warnings.catch_warnings(record=True) as caught:
+        face.export(args.out, subdivide=args.subdivide)
+    for warning in caught:
+        report(warning.message)

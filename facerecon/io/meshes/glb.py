@@ -8,7 +8,7 @@ import numpy as np
 
 from facerecon.geometry.camera import Camera
 from facerecon.io.meshes.animation import Animation
-from facerecon.io.meshes.mesh import Material, Mesh, Morphs, Textures
+from facerecon.io.meshes.mesh import Material, Mesh, Morphs, Textures, tangents
 
 _FLOAT, _UNSIGNED_INT = 5126, 5125
 _VERTEX_DATA, _INDEX_DATA = 34962, 34963
@@ -93,15 +93,15 @@ def encode_glb(
     for index in np.unique(mesh.triangle_materials):
         used, corners = np.unique(triangles[mesh.triangle_materials == index], return_inverse=True)
         members.append(sources[used])
-        attributes = {
-            "POSITION": buffer.attribute(mesh.vertices[sources[used]]),
-            "NORMAL": buffer.attribute(mesh.normals[sources[used]]),
-            "TEXCOORD_0": buffer.attribute(uvs[used]),
-        }
-        primitives.append(
-            {"attributes": attributes, "indices": buffer.indices(corners), "material": len(materials)}
-        )
+        points, normals = mesh.vertices[sources[used]], mesh.normals[sources[used]]
         materials.append(_material(mesh.materials[index], textures))
+        values = {"POSITION": points, "NORMAL": normals, "TEXCOORD_0": uvs[used]}
+        if "normalTexture" in materials[-1]:
+            values["TANGENT"] = tangents(points, normals, uvs[used], corners.reshape(-1, 3))
+        attributes = {name: buffer.attribute(value) for name, value in values.items()}
+        primitives.append(
+            {"attributes": attributes, "indices": buffer.indices(corners), "material": len(primitives)}
+        )
     head: dict[str, Any] = {"name": "head", "primitives": primitives}
     if morphs:
         head |= {"weights": morphs.weights.tolist(), "extras": {"targetNames": morphs.names}}

@@ -111,6 +111,18 @@ class Mesh:
         return sources, self.uvs[np.r_[first, copies[:, 1]]], self.triangulate(quads)
 
 
+def tangents(vertices: np.ndarray, normals: np.ndarray, uvs: np.ndarray, triangles: np.ndarray) -> np.ndarray:
+    """(N, 4) as in glTF: unit vectors along u, and the sign that turns `normal x tangent` up the texture."""
+    edges, steps = (values[triangles[:, 1:]] - values[triangles[:, :1]] for values in (vertices, uvs))
+    handedness = -np.sign(np.linalg.det(steps))[:, None]
+    along = edges[:, 1] * steps[:, 0, 1:] - edges[:, 0] * steps[:, 1, 1:]
+    sums = np.zeros((len(vertices), 4))
+    np.add.at(sums, triangles, (np.c_[along, np.ones(len(along))] * handedness)[:, None])
+    # The nudge gives a direction to vertices whose UVs have no area.
+    across = np.cross(np.cross(normals, sums[:, :3] + (1e-30, 2e-30, 3e-30)), normals)
+    return np.c_[across / np.linalg.norm(across, axis=1, keepdims=True), np.where(sums[:, 3] < 0, -1, 1)]
+
+
 def flip_v(uvs: np.ndarray) -> np.ndarray:
     """(N, 2) UVs from v down to v up, and back."""
     return uvs * (1, -1) + (0, 1)
