@@ -9,6 +9,10 @@ class PhotoError(FaceReconError):
     """A photo is missing, empty, cut off, too large or not an image."""
 
 
+class VideoError(FaceReconError):
+    """A video is missing, empty, too large, or holds no frame that can be read."""
+
+
 class NoFaceError(FaceReconError):
     """A photo was read, and holds no face."""
 
@@ -51,3 +55,7 @@ class NoFaceWarning(UserWarning):
 
 class NoRigWarning(UserWarning):
     """A GLB was written without morph targets, since the model that made the result is not here."""
+
+
+class DamagedVideoWarning(UserWarning):
+    """A video is cut off or damaged, and the frames that could be read were used."""

@@ -38,6 +38,16 @@ def write_files(folder: Path, files: Mapping[str, bytes], remove: Collection[str
             (staging / name).replace(folder / name)
 
 
+@contextmanager
+def growing_file(path: Path) -> Iterator[Path]:
+    """A hidden file for what is too large to hold. It becomes `path` if the block ends without an error."""
+    if path.is_dir():
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), str(path))
+    with _staged(path.parent, path.name, {path.name: b""}) as staging:
+        yield staging / path.name
+        (staging / path.name).replace(path)
+
+
 def can_swap(folder: Path, expendable: Collection[str]) -> bool:
     """Whether `swap_folder` would lose nothing but the `expendable` files."""
     if not os.path.lexists(folder):

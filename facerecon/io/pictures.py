@@ -21,7 +21,7 @@ _SETTINGS: dict[str, dict] = {
     ".bmp": {"format": "BMP"},
 }
 SOURCE_TYPE = "http://cv.iptc.org/newscodes/digitalsourcetype/compositeWithTrainedAlgorithmicMedia"
-_MARK = (
+XMP_MARK = (
     '<?xpacket begin="\ufeff" id="W5M0MpCehiHzreSzNTczkc9d"?><x:xmpmeta xmlns:x="adobe:ns:meta/">'
     '<rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#">'
     '<rdf:Description rdf:about="" xmlns:Iptc4xmpExt="http://iptc.org/std/Iptc4xmpExt/2008-02-29/">'
@@ -44,9 +44,9 @@ def to_tensor(image: Image.Image, mode: str = "RGB") -> Tensor:
 def marked(image: Image.Image) -> Image.Image:
     """The same image, whose `save` now writes IPTC's digital source type into PNG, JPEG, WebP and TIFF."""
     text = PngImagePlugin.PngInfo()
-    text.add_itxt("XML:com.adobe.xmp", _MARK.decode())
-    image.info["xmp"] = _MARK
-    image.encoderinfo = {"xmp": _MARK, "pnginfo": text, "tiffinfo": {TiffImagePlugin.XMP: _MARK}}
+    text.add_itxt("XML:com.adobe.xmp", XMP_MARK.decode())
+    image.info["xmp"] = XMP_MARK
+    image.encoderinfo = {"xmp": XMP_MARK, "pnginfo": text, "tiffinfo": {TiffImagePlugin.XMP: XMP_MARK}}
     return image
 
 
@@ -60,7 +60,7 @@ def check_suffix(suffix: str, generated: bool) -> None:
 
 def encode(image: Image.Image, suffix: str) -> bytes:
     """The content of a file with this suffix."""
-    check_suffix(suffix, image.info.get("xmp") == _MARK)
+    check_suffix(suffix, image.info.get("xmp") == XMP_MARK)
     buffer = BytesIO()
     image.save(buffer, **_SETTINGS[suffix.lower()])
     return buffer.getvalue()
