@@ -47,6 +47,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
     task(aflw2000, dataset="its .jpg and .mat files", results="from `reconstruct DATASET --all-faces`")
     task(identity, first="a photo", second="another")
+    task(verify, first="a photo", second="another")
+    task(verification, people="a folder with a sub-folder of photos for each person")
     task(pictures, first="a picture", second="another of the same size")
 
 
@@ -120,6 +122,23 @@ def identity(args: argparse.Namespace) -> Scores:
     from facerecon.evaluation.pictures import identity_distance
 
     return {"distance": identity_distance(args.first, args.second, args.device)}
+
+
+def verify(args: argparse.Namespace) -> Scores:
+    """Whether the main faces of two photos are one person's, by FaceID-GAN's classifier."""
+    from facerecon.evaluation.verification import verify_pair
+
+    return verify_pair(args.first, args.second, args.device)
+
+
+def verification(args: argparse.Namespace) -> Scores:
+    """Verification accuracy of FaceID-GAN's classifier, over all pairs of a folder's photos."""
+    from tqdm import tqdm
+
+    from facerecon.evaluation.verification import list_people, score_people
+
+    photos = tqdm(list_people(args.people), unit="photo", leave=False, disable=None)
+    return score_people(photos, args.device, report)
 
 
 def pictures(args: argparse.Namespace) -> Scores:

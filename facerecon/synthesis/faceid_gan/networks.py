@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from facerecon.bfm import FaceParams, MorphableModel
-from facerecon.geometry.view import head_affines
+from facerecon.geometry.view import WIDE_EXTENT, head_affines
 from facerecon.nn.blocks import quiet_linear
 from facerecon.nn.modulated import Mapping
 from facerecon.perception import regressor_network
@@ -17,6 +17,9 @@ from facerecon.renderers.gar.guides import GUIDE_CHANNELS, draw_guides
 
 SIZE, EXTENT = 128, 0.24
 """The pixels and metres across an aligned face."""
+WIDE = round(SIZE * WIDE_EXTENT / EXTENT)
+FACE = slice((WIDE - SIZE) // 2, (WIDE + SIZE) // 2)
+"""An aligned face is these rows and columns of a wide crop of `WIDE`² pixels."""
 EMBEDDING, LOOK = 128, 96
 """A feature's two parts: the identity network's own, corrected, and what that network leaves out."""
 FEATURES = EMBEDDING + LOOK

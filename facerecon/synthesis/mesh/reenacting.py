@@ -13,11 +13,12 @@ from facerecon.fitting.texture.morphology import greatest_within, ramp
 from facerecon.geometry.camera import Camera, facing_camera
 from facerecon.geometry.rotations import matrix_to_rotvec, rotation_from_z
 from facerecon.synthesis.mesh.carrying import Carrier, Head, driven_landmarks, shading
+from facerecon.synthesis.mesh.crown import crowned, person_layer
 from facerecon.synthesis.mesh.drape import Drape, lay_drape
 from facerecon.synthesis.mesh.expressions import driven_expression
 from facerecon.synthesis.pasting import Drawing
 from facerecon.synthesis.subjects import Subject
-from facerecon.synthesis.windows import Layer, Window
+from facerecon.synthesis.windows import Layer, Window, spread
 
 MAX_TURN = 60
 """Degrees between the two heads. Beyond it, most of the result would be what the photo does not show."""
@@ -26,15 +27,28 @@ _PIVOT = (0.0, -0.035, 0.01)
 
 
 def reenact(source: Subject, driver: Subject) -> Drawing:
-    model, before = source.model, source.params.camera
-    posed = _posed(source, driver)
-    after = posed.camera
-    turn = ((before.R * after.R).sum() / 2 - 0.5).clamp(-1, 1).acos().rad2deg()
-    if turn > MAX_TURN:
+    posed = turned_on_neck(source, driver.params).replace(expression=driven_expression(source, driver))
+    if (turn := degrees_apart(source.params, posed)) > MAX_TURN:
         raise OptionError(
             f"the heads in {source.photo.name} and {driver.photo.name} are turned {turn:.0f} degrees apart, "
             f"and the method mesh turns a head by at most {MAX_TURN}"
         )
+    return redraw(source, posed, driven_landmarks(source, driver, posed.expression), driver.yaw, driver)
+
+
+def degrees_apart(one: FaceParams, other: FaceParams) -> float:
+    return float(((one.camera.R * other.camera.R).sum() / 2 - 0.5).clamp(-1, 1).acos().rad2deg())
+
+
+def redraw(source: Subject, posed: FaceParams, marks: Tensor, yaw: float, lender: Subject) -> Drawing:
+    """The source at other parameters.
+
+    Args:
+        marks: (478, 3) metres, model frame: its landmarks then.
+        yaw: its `Subject.yaw` then.
+        lender: whose mouth shows between lips that the source's photo has not as far apart.
+    """
+    model, before, after = source.model, source.params.camera, posed.camera
 
     def moved(points: Tensor, follows: Tensor) -> Tensor:
         return before.transform(points[None])[0].lerp(after.transform(points[None])[0], follows)
@@ -49,9 +63,8 @@ def reenact(source: Subject, driver: Subject) -> Drawing:
     follows = _following(drape.points) * drape.free
     stirred = drape.triangles[follows[drape.triangles, 0].amax(1) > 0]
     window = Window.around(source.photo, before.project(drape.points[stirred.unique()][None])[0])
-    marks = after.transform(driven_landmarks(source, driver, posed.expression)[None])[0]
     points = moved(drape.points + drape.shifts, follows) + follows * _rounding(drape, before, after)
-    cloth = Head(window, before, points, stirred, marks, driver.yaw)
+    cloth = Head(window, before, points, stirred, after.transform(marks[None])[0], yaw)
     head = replace(cloth, points=moved(vertices, _following(mean)), triangles=model.topology.triangles)
 
     carrier, light = Carrier(source, head), source.params.light
@@ -59,28 +72,44 @@ def reenact(source: Subject, driver: Subject) -> Drawing:
         source, before.transform(source.vertices[None])[0], light
     )
     change = face * (relit.sqrt().clamp(0.85, 1.1) - 1)
-    # The cloth has no far side to show, so there the mesh is drawn, with a whole neck.
-    neck = carrier.borrowed.max() * ramp(mean[:, 1:2], -0.02, -0.04) * ramp(_height(mean), -0.095, -0.075)
+    # The cloth has no far side to show, so there the mesh is drawn, with a whole neck and skull.
     far = carrier.borrowed * ramp(mean[:, 1:2], -0.05, -0.03)
-    shown, neck, change = head.draw(torch.cat([face.maximum(far), neck, change], 1)).split(1, 1)
-    if neck.any():
-        shown = shown.maximum(neck * carrier.carry(Layer(source.skin.likely, source.skin.affine)))
-    flow = cloth.flow(drape.points, before)
-    picture = window.read(flow).lerp(carrier.picture() * (1 + change), shown)
+    shown, change = head.draw(torch.cat([face.maximum(far), change], 1)).split(1, 1)
+    flow, carried = cloth.flow(drape.points, before), carrier.picture()
+    person = person_layer(source) if carrier.borrowed.any() else None
+    if person:
+        carried, neck = _neck(carrier, carried, person, flow)
+        shown = shown.maximum(neck)
+    picture = window.read(flow).lerp(carried * (1 + change), shown)
     picture = _smoothed(picture, flow.lerp(carrier.flows[0], shown[0, 0, ..., None]) * window.zoom)
-    carrier.fill_mouth(picture, driver)
+    if person:
+        picture = crowned(picture, carrier, person, after.R[0])
+    carrier.fill_mouth(picture, lender)
     return Drawing(window, picture, ramp(cloth.draw(follows), 0, 0.01))
 
 
-def _posed(source: Subject, driver: Subject) -> FaceParams:
-    """The source, turned on its neck until its camera sees it as the driver's sees the driver."""
+def turned_on_neck(source: Subject, other: FaceParams) -> FaceParams:
+    """The source, turned until its camera sees it as another head's camera sees that."""
     params, before = source.params, source.params.camera
-    rotation = rotation_from_z(params.translation) @ driver.params.camera.as_seen
+    rotation = rotation_from_z(params.translation) @ other.camera.as_seen
     return params.replace(
-        expression=driven_expression(source, driver),
         rotation=matrix_to_rotvec(facing_camera(rotation)),
         translation=before.t + (before.R - rotation) @ before.t.new_tensor(_PIVOT),
     )
+
+
+def _neck(carrier: Carrier, carried: Tensor, person: Layer, flow: Tensor) -> tuple[Tensor, Tensor]:
+    """The `carried` picture with a whole neck, and the (1, 1, H, W) share of that over the cloth's `flow`."""
+    source = carrier.subject
+    mean, skin = source.model.shape.mean, Layer(source.skin.likely, source.skin.affine)
+    tapered = ramp(_height(mean) - 1.6 * (mean[:, :1].abs() - 0.033).clamp_min(0), -0.115, -0.075)
+    upper, lower = carrier.head.draw(torch.cat([ramp(mean[:, 1:2], -0.01, -0.03), tapered], 1)).split(1, 1)
+    # It fades into skin, but has an edge against anything else.
+    lower = ramp(lower, 0.3, 0.36).lerp(ramp(lower, 0.3, 1), ramp(skin.at(flow), 0.7, 1))
+    neck = carrier.borrowed.max() * upper * lower
+    # Under the chin the mesh may lie over the photo's background. There it takes the nearest skin.
+    bare, beyond = ramp(carrier.carry(skin), 0.5, 1), ramp(carrier.carry(person), 0.9, 0.6) * (neck > 0)
+    return carried.lerp(spread(carried, neck * bare * (1 - beyond), 4), beyond), neck * bare.maximum(beyond)
 
 
 def _rounding(drape: Drape, before: Camera, after: Camera) -> Tensor:

@@ -11,7 +11,6 @@ from torch.nn import functional as F
 from facerecon.bfm import FaceParams
 from facerecon.devices import quick_precision
 from facerecon.errors import OptionError
-from facerecon.geometry.view import WIDE_EXTENT
 from facerecon.nn.discriminators import AutoEncoderDiscriminator, FeatureDiscriminator, logistic_loss
 from facerecon.nn.perceptual import CHANNELS, perceptual_loss
 from facerecon.perception.regressor import load_regressor_network
@@ -19,9 +18,10 @@ from facerecon.renderers.gar.generator import BACKGROUND
 from facerecon.renderers.gar.guides import face_weights, mirrored
 from facerecon.renderers.gar.weights import load_networks
 from facerecon.synthesis.faceid_gan.networks import (
-    EXTENT,
+    FACE,
     FEATURES,
     SIZE,
+    WIDE,
     Classifier,
     Generator,
     Reading,
@@ -30,6 +30,7 @@ from facerecon.synthesis.faceid_gan.networks import (
     face_chips,
     face_guides,
 )
+from facerecon.synthesis.faceid_gan.weights import NAMES
 from facerecon.training.muon import Muon
 from facerecon.training.people import People
 from facerecon.training.recipe import Recipe, Setup, adamw
@@ -37,8 +38,6 @@ from facerecon.training.synthetic.chance import Chance
 
 GAMMA, K_RATE = 0.95, 0.2
 """The equilibrium's ratio of errors, and how fast it is steered."""
-_WIDE = round(SIZE * WIDE_EXTENT / EXTENT)
-_FACE = slice((_WIDE - SIZE) // 2, (_WIDE + SIZE) // 2)
 
 
 class Logits(nn.Module):
@@ -94,7 +93,7 @@ class FaceIdGan(Recipe):
     """
 
     minutes = 120
-    exports = ("faceid-generator", "faceid-classifier")
+    exports = NAMES
     clip = 10.0
 
     def __init__(
@@ -181,7 +180,7 @@ class FaceIdGan(Recipe):
     def sample(self, count: int) -> Batch:
         chance, half = Chance(count, self.device), count // 2
         who, mirror = chance.pick(self.chances), chance.coin(0.5, 1, 1, 1)
-        views = self.people.views(who.repeat(2), _WIDE)
+        views = self.people.views(who.repeat(2), WIDE)
         share = Chance(half, self.device).uniform(0.1, 0.5, 1)
 
         def mixed(values: Tensor) -> Tensor:
@@ -193,8 +192,8 @@ class FaceIdGan(Recipe):
         posed = views.params[count:]
         posed = posed.map(repeated).replace(shape=mixed(posed.shape))
         chips = face_chips(self.head, FaceParams.cat([views.params[:count], posed]))
-        guides, known = face_guides(self.head, posed), views.known[..., _FACE, _FACE]
-        pictures = _masked(views.pictures[..., _FACE, _FACE], known)
+        guides, known = face_guides(self.head, posed), views.known[..., FACE, FACE]
+        pictures = _masked(views.pictures[..., FACE, FACE], known)
         pictures, known = (torch.where(mirror.repeat(2, 1, 1, 1), x.flip(3), x) for x in (pictures, known))
         guides = torch.where(repeated(mirror), mirrored(guides), guides)
         chips = _jittered(chips, torch.cat([mirror, repeated(mirror)]))
