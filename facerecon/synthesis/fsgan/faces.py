@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from facerecon.bfm import FaceParams
 from facerecon.fitting.texture.fields import surface_of
-from facerecon.fitting.texture.morphology import ramp
+from facerecon.fitting.texture.morphology import blurred, ramp
 from facerecon.geometry.affines import chain_affines, crop_pictures, invert_affines
 from facerecon.geometry.normals import vertex_normals
 from facerecon.geometry.view import WIDE_EXTENT, head_affines
@@ -18,12 +18,12 @@ from facerecon.perception.crop import crop_photos
 from facerecon.renderers import raster
 from facerecon.renderers.gar.generator import BACKGROUND
 from facerecon.renderers.reposing import repose
-from facerecon.synthesis.fsgan.networks import EXTENT, FACE, MARGIN, SIZE, WIDE, middle
+from facerecon.synthesis.fsgan.networks import EXTENT, FACE, MARGIN, SIZE, WIDE, feathered, middle
 from facerecon.synthesis.fsgan.poses import between, crop_landmarks, seen_angles
 from facerecon.synthesis.fsgan.weights import load_networks
 from facerecon.synthesis.mesh.carrying import Carrier, Head, shading
 from facerecon.synthesis.subjects import Subject
-from facerecon.synthesis.windows import Layer, Window
+from facerecon.synthesis.windows import Layer, Window, spread
 
 MAX_STEP = 30
 """Degrees. A larger turn is split into equal steps."""
@@ -80,13 +80,21 @@ class Stage:
         """(1, C, S, S) of (1, C, H, W) maps of a window. Outside it they are 0."""
         return crop_pictures(maps, chain_affines(self.affine, invert_affines(window.affine)), SIZE)
 
-    def spread(self, maps: Tensor, window: Window) -> Tensor:
+    def laid(self, maps: Tensor, window: Window) -> Tensor:
         """The reverse of `crop`."""
         return Layer(maps, self.affine).at(window.places)
+
+    def fine(self, maps: Tensor, window: Window) -> Tensor:
+        """What of a window's (1, C, H, W) maps is too fine for the crop."""
+        sums = self.crop(torch.cat([maps, torch.ones_like(maps[:, :1])], 1), window)
+        return maps - self.laid(sums[:, :-1] / (sums[:, -1:] + 1e-6), window)
 
 
 @dataclass(frozen=True)
 class Reenacted:
+    stage: Stage
+    head: Head
+    """The stage's, in a window."""
     picture: Tensor
     """(1, 3, S, S) sRGB."""
     valid: Tensor
@@ -135,19 +143,23 @@ def interpolated(
     parts: Parts,
     relight: bool = False,
 ) -> Reenacted:
-    """The weighted mean of the views' faces, each where it has one. `head` is the stage's, in a window."""
-    faces, shares = [], []
-    for source, weight in views:
-        faces.append(face := _from_view(source, stage, head, lender, parts, relight))
-        shares.append(weight * (face.valid + 1e-3))
+    """The weighted mean of the views' faces. At each pixel, it leans on those that show it squarely."""
+    faces = [_from_view(source, stage, head, lender, parts, relight) for source, _ in views]
     if len(faces) == 1:
         return faces[0]
-    share = torch.cat(shares) / torch.cat(shares).sum(0)
-    fine = stage.spread(share.transpose(0, 1), head.window).transpose(0, 1)
-    return Reenacted(
-        (torch.cat([face.picture for face in faces]) * share).sum(0, keepdim=True),
-        (torch.cat([face.valid for face in faces]) * share).sum(0, keepdim=True),
-        (torch.cat([face.carried for face in faces]) * fine).sum(0, keepdim=True),
+    squarely = [weight * (ramp(source.facing, -0.1, 0.7) + 0.02) ** 2 for source, weight in views]
+    pictures, valid = torch.cat([face.picture for face in faces]), torch.cat([face.valid for face in faces])
+    broad = blurred(stage.draw(torch.cat(squarely, 1)), 8).transpose(0, 1) + 1e-6
+    shares = broad * (feathered(valid) + 1e-3)
+    broad, shares = broad / broad.sum(0), shares / shares.sum(0)
+    # The views are lit differently, so their tones are mixed more gradually than their features.
+    tones = spread(pictures, feathered(valid), 3)
+    fine = stage.laid(shares.transpose(0, 1), head.window).transpose(0, 1)
+    return replace(
+        faces[0],
+        picture=(tones * broad + (pictures - tones) * shares).sum(0, keepdim=True).clamp(0, 1),
+        valid=(valid * shares).sum(0, keepdim=True),
+        carried=(torch.cat([face.carried for face in faces]) * fine).sum(0, keepdim=True),
     )
 
 
@@ -165,16 +177,14 @@ def _from_view(
     if relight:
         old = shading(source, source.params.camera.transform(source.vertices[None])[0], source.params.light)
         carried *= 1 + head.draw(shading(source, head.points, lender.params.light) / old - 1)
-    carrier.fill_mouth(carried, lender)
+    carrier.fill_mouth(carried, lender, adapt=lender is not stage.subject)
     bare = carrier.carry(Layer(source.skin.sure, source.skin.affine))
     prior, bare = stage.crop(torch.cat([carried, bare], 1), head.window).split([3, 1], 1)
-    zone = face_zone(source)
-    drawn, zone, doubt = stage.draw(torch.cat([torch.ones_like(zone), zone, _doubt(source, stage)], 1)).split(
-        1, 1
-    )
+    zone, doubt = face_zone(source), _doubt(source, stage)
+    drawn, zone, doubt = stage.draw(torch.cat([torch.ones_like(zone), zone, doubt], 1)).split(1, 1)
     picture, face = regenerated(source, stage, BACKGROUND + (prior - BACKGROUND) * drawn, parts)
     valid = ramp(face, 0.5, 0.9) * ramp(bare.maximum(doubt), 0.5, 0.95) * ramp(zone, 0.5, 0.9)
-    return Reenacted(picture, valid, carried)
+    return Reenacted(stage, head, picture, valid, carried)
 
 
 def _doubt(source: Subject, stage: Stage) -> Tensor:

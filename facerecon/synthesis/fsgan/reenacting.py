@@ -1,14 +1,13 @@
 """Reenactment: the mesh turns the whole head, and the generator redraws its face."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from facerecon.fitting.texture.morphology import ramp
 from facerecon.synthesis import mesh
-from facerecon.synthesis.fsgan.faces import WHOLE, Parts, Stage, face_zone, interpolated, regenerated
+from facerecon.synthesis.fsgan.blending import blended_in, face_mask
+from facerecon.synthesis.fsgan.faces import WHOLE, Parts, Stage, interpolated, regenerated
 from facerecon.synthesis.fsgan.interpolation import nearest_views
 from facerecon.synthesis.fsgan.networks import SIZE, feathered
-from facerecon.synthesis.fsgan.weights import load_networks
 from facerecon.synthesis.mesh.carrying import Head, driven_landmarks
 from facerecon.synthesis.mesh.expressions import driven_expression
 from facerecon.synthesis.mesh.reenacting import turned_on_neck
@@ -34,12 +33,7 @@ def reenact_views(sources: Sequence[Subject], driver: Subject, parts: Parts = WH
     marks = camera.transform(driven_landmarks(first, driver, stage.params.expression)[None])[0]
     head = Head(window, camera, stage.points, first.model.topology.triangles, marks, driver.yaw)
     face, behind = interpolated(views, stage, head, driver, parts), drawing.crop(stage.affine, SIZE)
-
-    networks = load_networks(behind.device)
-    mask = networks.segmenter.face(behind) * ramp(stage.draw(face_zone(first)), 0.4, 0.6)
-    crop = networks.blender(networks.inpainter(face.picture, face.valid, mask).clamp(0, 1), behind, mask)
-    detailed = drawing.picture.lerp(face.carried, stage.spread(feathered(mask) * face.valid, window))
-    return replace(drawing, picture=detailed).redrawn(crop.clamp(0, 1), stage.affine)
+    return blended_in(face, drawing, behind, face_mask(behind, stage), 1.0, parts)
 
 
 def _posed(source: Subject, driver: Subject) -> Stage:

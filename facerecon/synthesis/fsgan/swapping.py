@@ -2,18 +2,14 @@
 
 from collections.abc import Sequence
 
-import torch
-from torch import Tensor
-from torch.nn import functional as F
-
 from facerecon.errors import OptionError
 from facerecon.fitting.texture.fields import surface_of
 from facerecon.fitting.texture.morphology import ramp
 from facerecon.perception.crop import crop_photos
-from facerecon.synthesis.fsgan.faces import WHOLE, Parts, Stage, face_zone, interpolated
+from facerecon.synthesis.fsgan.blending import blended_in, face_mask
+from facerecon.synthesis.fsgan.faces import WHOLE, Parts, Stage, interpolated
 from facerecon.synthesis.fsgan.interpolation import nearest_views
-from facerecon.synthesis.fsgan.networks import SIZE, feathered
-from facerecon.synthesis.fsgan.weights import load_networks
+from facerecon.synthesis.fsgan.networks import SIZE
 from facerecon.synthesis.mesh.carrying import Head, driven_landmarks, landmarks
 from facerecon.synthesis.mesh.expressions import driven_expression
 from facerecon.synthesis.mesh.swapping import MAX_TURN, _nearness
@@ -38,48 +34,27 @@ def swap_views(
             f"apart, and the method fsgan swaps across at most {MAX_TURN}"
         )
     stage, head = _placed(min(sources, key=lambda source: abs(source.yaw)), target, options)
-    face, window, model = (
-        interpolated(views, stage, head, target, parts, options.relight),
-        head.window,
-        target.model,
-    )
-
-    networks = load_networks(window.device)
+    face, window = interpolated(views, stage, head, target, parts, options.relight), head.window
+    own = Stage(target, target.params, stage.affine)
     behind = crop_photos([target.photo], stage.affine, SIZE, window.device, extend=True)
-    chosen = _nearness(model, model.shape.mean, options.regions, 0.013)
-    zone, chosen = (
-        Stage(target, target.params, stage.affine).draw(torch.cat([face_zone(target), chosen], 1)).split(1, 1)
+    share = options.amount * own.draw(
+        _nearness(target.model, target.model.shape.mean, options.regions, 0.013)
     )
-    # `redrawn` fades towards the crop's edge, so the mask ends before that.
-    mask = networks.segmenter.face(behind) * F.pad(ramp(zone, 0.4, 0.6)[..., 6:-6, 6:-6], (6,) * 4)
-    if parts.inpainting:
-        picture = networks.inpainter(face.picture, face.valid, mask).clamp(0, 1)
-    else:
-        picture = behind.lerp(face.picture, face.valid)
-    blended = (
-        networks.blender(picture, behind, mask).clamp(0, 1) if parts.blending else behind.lerp(picture, mask)
-    )
-
-    share = options.amount * chosen
-    taken, changed = stage.spread(torch.cat([feathered(mask) * face.valid, mask], 1) * share, window).split(
-        1, 1
-    )
-    drawing = Drawing(window, window.picture.lerp(face.carried, taken), ramp(changed, 0, 0.02))
-    return drawing.redrawn(behind.lerp(blended, share), stage.affine)
+    mask = face_mask(behind, own)
+    drawing = Drawing(window, window.picture, ramp(stage.laid(mask * share, window), 0, 0.02))
+    return blended_in(face, drawing, behind, mask, share, parts)
 
 
 def _placed(source: Subject, target: Subject, options: SwapOptions) -> tuple[Stage, Head]:
     """The source's head in the target's pose and expression, with its features where the target's are."""
     model, own, surface = target.model, target.params, surface_of(target.model)
     expression, camera = driven_expression(source, target), own.camera
-    given, core = (
-        model(source.params.replace(expression=expression))[0],
-        (surface.face * surface.core)[:, 0] > 0.5,
-    )
+    given = model(source.params.replace(expression=expression))[0]
+    core = (surface.face * surface.core)[:, 0] > 0.5
     scale = target.vertices[core].std(0)[:2].norm() / given[core].std(0)[:2].norm()
     shift = target.vertices[core].mean(0) - scale * given[core].mean(0)
     # The target's shape stays where its features show through, and where they make a profile's outline.
-    strength: Tensor = ramp(camera.facing, 0.5, 0.72) * (0 if options.regions else options.amount**4)
+    strength = ramp(camera.facing, 0.5, 0.72) * (0 if options.regions else options.amount**4)
     params = own.replace(
         shape=own.shape.lerp(source.params.shape, strength),
         expression=own.expression.lerp(expression, strength),
@@ -87,8 +62,6 @@ def _placed(source: Subject, target: Subject, options: SwapOptions) -> tuple[Sta
     )
     marks = landmarks(target).lerp(driven_landmarks(source, target, expression), strength)
     stage = Stage.around(target, params)
-    window = Window.around(
-        target.photo, camera.project(target.vertices[None, face_zone(target)[:, 0] > 0])[0]
-    )
+    window = Window.around(target.photo, camera.project(target.vertices[None])[0])
     marks = params.camera.transform(marks[None])[0]
     return stage, Head(window, camera, stage.points, model.topology.triangles, marks, target.yaw)
