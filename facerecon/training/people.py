@@ -1,19 +1,24 @@
 """Several views of each person, for networks that learn from pairs."""
 
+import io
+import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
 import torch
+from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
 from facerecon.bfm import FaceParams, MorphableModel, load_model
 from facerecon.errors import OptionError
 from facerecon.geometry.rotations import angles_to_matrix, matrix_to_rotvec, rotvec_to_matrix
-from facerecon.io.files import file_digest
+from facerecon.io.files import file_digest, write_files
 from facerecon.io.photos import PHOTO_SUFFIXES
+from facerecon.io.video import Video, is_video
 from facerecon.renderers.gar.guides import draw_guides
 from facerecon.renderers.gar.look import MAX_YAW
 from facerecon.renderers.gar.weights import load_networks
@@ -24,6 +29,8 @@ from facerecon.training.views import Views, edited, plain_layers, random_views, 
 
 SIZE = 256
 """The side of the crops that are kept."""
+MAX_STILLS = 100
+"""Frames that are taken from one video."""
 
 
 class Group(Protocol):
@@ -62,6 +69,8 @@ class Generated:
         )
         self.styles = self.generator.styles(codes.to(head.device))
         self.chances = torch.ones(len(params), device=head.device)
+        # Most portraits smile, and a pair should often differ in that.
+        self.lenders = 1 + 2.0 * (params.expression[:, head.expression_names.index("mouthSmileLeft")] < 0.2)
 
     def views(self, who: Tensor) -> Views:
         chance, own, size = Chance(len(who), who.device), self.params[who], self.generator.size
@@ -69,11 +78,11 @@ class Generated:
         angles = torch.stack([yaw - seen_yaws(own), chance.normal(6), torch.zeros_like(yaw)], 1)
         params = own.replace(
             rotation=matrix_to_rotvec(rotvec_to_matrix(own.rotation) @ angles_to_matrix(angles)),
-            expression=self.params.expression[chance.index(len(self.params))],
+            expression=self.params.expression[chance.pick(self.lenders)],
         )
         params = edited(self.head, params, chance.coin(0))
         guides = draw_guides(self.head, params, size)
-        with torch.autocast(who.device.type, torch.bfloat16):
+        with torch.autocast(who.device.type, torch.bfloat16, enabled=who.is_cuda):
             pictures = self.generator(self.styles[who], guides, self.generator.noise(len(who)))
         return Views(pictures.float().clamp(0, 1), torch.ones_like(guides[:, :1]), params)
 
@@ -160,7 +169,24 @@ def _albums(folder: Path, frames: Path) -> list[Path]:
     """A folder of photos for each person."""
     if not folder.is_dir():
         raise OptionError(f"{folder}: is not a folder of people")
-    albums = sorted(path for path in folder.iterdir() if path.is_dir() and not path.name.startswith("."))
+    paths = sorted(path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX")))
+    albums = [
+        path if path.is_dir() else _stills(path, frames) for path in paths if path.is_dir() or is_video(path)
+    ]
     if not albums:
         raise OptionError(f"{folder}: holds no sub-folder of photos and no video, one for each person")
     return albums
+
+
+def _stills(path: Path, frames: Path) -> Path:
+    """A folder of at most `MAX_STILLS` frames, spread evenly over a video."""
+    album = frames / file_digest(path) / path.name
+    if not (album / "000.jpg").exists():  # That one is put there last.
+        video, files = Video(path), {}
+        stride = math.ceil((video.count or sum(1 for _ in video.frames(exact=False))) / MAX_STILLS)
+        for index, frame in enumerate(itertools.islice(video, 0, stride * MAX_STILLS, stride)):
+            buffer = io.BytesIO()
+            Image.fromarray(frame.photo.pixels).save(buffer, "JPEG", quality=95)
+            files[f"{index:03d}.jpg"] = buffer.getvalue()
+        write_files(album, dict(reversed(files.items())))
+    return album
