@@ -24,7 +24,9 @@ def seen_angles(params: FaceParams) -> Tensor:
 def between(first: FaceParams, last: FaceParams, share: float) -> FaceParams:
     """Faces part of the way from one pose and expression to another, upright on the camera's axis."""
     yaw, pitch, _ = seen_angles(first).lerp(seen_angles(last), share).split(1, 1)
-    distance = torch.lerp(*(one.translation.norm(dim=1, keepdim=True) for one in (first, last)), share)
+    distance = first.translation.norm(dim=1, keepdim=True).lerp(
+        last.translation.norm(dim=1, keepdim=True), share
+    )
     return first.replace(
         shape=first.shape.lerp(last.shape, share),
         expression=first.expression.lerp(last.expression, share),
