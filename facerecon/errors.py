@@ -41,6 +41,10 @@ class MissingExtraError(FaceReconError, ImportError):
     """An optional dependency is not installed."""
 
 
+class ClusterError(FaceReconError):
+    """A Ray cluster cannot be reached, or cannot go on with a batch."""
+
+
 class TrainingError(FaceReconError):
     """Training has stopped making progress."""
 

@@ -58,9 +58,13 @@ def can_swap(folder: Path, expendable: Collection[str]) -> bool:
     return os.access(folder.parent, os.W_OK) and all(path in known for path in folder.rglob("*"))
 
 
-def swap_folder(folder: Path, files: Mapping[str, bytes]) -> None:
-    """Makes `files` the whole content of `folder`, which is at every moment old, absent or new."""
-    with _staged(folder.parent, folder.name, {f"new/{name}": files[name] for name in files}) as staging:
+def swap_folder(folder: Path, files: Mapping[str, bytes], tidy: bool = True) -> None:
+    """Makes `files` the whole content of `folder`, which is at every moment old, absent or new.
+
+    `tidy` calls `clear_staging`, which lists the parent: who fills that with many folders does it once.
+    """
+    content = {f"new/{name}": files[name] for name in files}
+    with _staged(folder.parent, folder.name, content, tidy) as staging:
         try:
             if folder.exists():
                 shutil.copymode(folder, staging / "new")
@@ -80,11 +84,12 @@ def clear_staging(parent: Path, names: Iterable[str]) -> None:
 
 
 @contextmanager
-def _staged(parent: Path, key: str, files: Mapping[str, bytes]) -> Iterator[Path]:
+def _staged(parent: Path, key: str, files: Mapping[str, bytes], tidy: bool = True) -> Iterator[Path]:
     """A hidden folder that holds `files`."""
     if parent.is_file():
         raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), str(parent))
-    clear_staging(parent, [key])
+    if tidy:
+        clear_staging(parent, [key])
     staging = parent / f".facerecon-{name_digest(key)}-{secrets.token_hex(4)}"
     try:
         for name, content in files.items():

@@ -56,18 +56,18 @@ def result_files(folder: Path) -> list[str]:
     return [DESCRIPTION, *description["files"]] if description else []
 
 
-def write_result(folder: Path, files: Mapping[str, bytes], replaces: list[str]) -> None:
+def write_result(folder: Path, files: Mapping[str, bytes], replaces: list[str], tidy: bool = True) -> None:
     """Writes `files` in place of those in `replaces`. Any other file in their way is an error.
 
     A folder that holds nothing else is swapped whole. In any other, face.json goes first and comes last,
-    so that no folder with one ever mixes two results.
+    so that no folder with one ever mixes two results. `tidy` is as for `swap_folder`.
     """
     if folder.exists() and not folder.is_dir():
         raise ResultError(f"{folder}: a file is in the way of the result folder")
     if taken := [name for name in files if name not in replaces and lexists(folder / name)]:
         raise ResultError(f"{folder}: holds a {taken[0]} that is not part of a result; choose another folder")
     if can_swap(folder, replaces):
-        return swap_folder(folder, files)
+        return swap_folder(folder, files, tidy)
     source = json.loads(files[DESCRIPTION]).get("source")
     claim = {"format_version": FORMAT_VERSION, "files": sorted({*replaces, *files}), "source": source}
     write_files(folder, {_UNFINISHED: encode_description(claim)})
