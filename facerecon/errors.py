@@ -63,3 +63,7 @@ class NoRigWarning(UserWarning):
 
 class DamagedVideoWarning(UserWarning):
     """A video is cut off or damaged, and the frames that could be read were used."""
+
+
+class OtherFaceWarning(UserWarning):
+    """Some frames of a video were left alone, as their face seems not to be the tracked person's."""

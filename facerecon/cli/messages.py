@@ -1,6 +1,10 @@
 """What the commands say."""
 
 import sys
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
 
 
 def explain(error: Exception) -> str:
@@ -17,3 +21,19 @@ def printable(message: object) -> str:
 def report(message: object) -> None:
     """Prints one line on standard error."""
     print(f"facerecon: {printable(message)}", file=sys.stderr)
+
+
+@contextmanager
+def reported_warnings() -> Iterator[None]:
+    """Prints the warnings of a block after it, one line each."""
+    with warnings.catch_warnings(record=True) as caught:
+        yield
+    for warning in caught:
+        report(warning.message)
+
+
+def progress(frames: Iterable[Any], count: int | None, task: str) -> Iterable[Any]:
+    """The frames, with a bar on a terminal."""
+    from tqdm import tqdm
+
+    return tqdm(frames, task, count, leave=False, unit="frame", disable=None)

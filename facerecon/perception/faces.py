@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from numbers import Integral
 
 import torch
 
 from facerecon.devices import Device, resolve_device
+from facerecon.errors import OptionError
 from facerecon.io.photos import Photo
 from facerecon.perception.crop import crop_photos, face_affines
 from facerecon.perception.detector import Detection, whole_view
@@ -21,7 +23,7 @@ from facerecon.perception.search import (
     verify,
 )
 
-__all__ = ["Sighting", "find_faces"]
+__all__ = ["Sighting", "find_faces", "numbered_face"]
 
 # The evidence that a face needs. The detectors' score counts in full, and the rest adds up to these shares.
 # The landmark network's consent is worth little: it rejects half of all profiles, and accepts blobs.
@@ -58,6 +60,20 @@ def find_faces(
         flat = _surer(locate_landmarks(owners, flat, device, mirrored=True), flat)
     moved = iter(_to_device(flat, device))
     return [[next(moved) for _ in faces] for faces in found]
+
+
+def numbered_face(photo: Photo, number: int | None, role: str, device: torch.device) -> Sighting | None:
+    """The face of that number from the left, or the largest; None if there are none. `role` is for messages."""
+    if number is not None and (not isinstance(number, Integral) or number < 1):
+        raise OptionError(f"the {role}'s faces are counted from 1, so there is no face {number!r}")
+    (faces,) = find_faces([photo], device, all_faces=number is not None, careful=True)
+    if number is None or not faces:
+        return next(iter(faces), None)
+    if number > len(faces):
+        raise OptionError(
+            f"{photo.name}: the {role} shows {len(faces)} face(s), so there is no face {number}"
+        )
+    return sorted(faces, key=lambda face: face.centre[0])[number - 1]
 
 
 def _search(photos: list[Photo], found: list[list[Sighting]], level: int, device: torch.device) -> None:

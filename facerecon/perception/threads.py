@@ -1,9 +1,14 @@
 """Sharing a batch among threads, for kernels that release the GIL."""
 
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import TypeVar
 
 import torch
+
+T = TypeVar("T")
 
 
 def for_each(work: Callable[[int], object], count: int) -> None:
@@ -25,3 +30,19 @@ def for_each(work: Callable[[int], object], count: int) -> None:
         drain()
         for future in futures:
             future.result()
+
+
+def ahead(items: Iterator[T], depth: int) -> Generator[T, None, None]:
+    """The same items, none of which may be None, made by another thread up to `depth` before their use."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = deque(pool.submit(next, items, None) for _ in range(depth))
+        try:
+            while (item := coming.popleft().result()) is not None:
+                coming.append(pool.submit(next, items, None))
+                yield item
+        finally:
+            for future in coming:
+                future.cancel()
+            if isinstance(items, Generator):
+                with suppress(RuntimeError):  # The interpreter is shutting down.
+                    pool.submit(items.close)

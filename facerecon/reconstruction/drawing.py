@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
@@ -77,9 +78,14 @@ def generate(model: MorphableModel, params: FaceParams, look: Look, size: tuple[
 def _picture(
     size: tuple[int, int], bounds: _Box, layer: Callable[[_Box, int], tuple[Tensor, Tensor]]
 ) -> Image.Image:
+    return _laid_over(Image.new("RGB", size[::-1], BACKGROUND), bounds, layer)
+
+
+def _laid_over(
+    picture: Image.Image, bounds: _Box, layer: Callable[[_Box, int], tuple[Tensor, Tensor]]
+) -> Image.Image:
     """`layer` gives colour and opacity for the part of `bounds` in the picture, and its longer side."""
-    height, width = size
-    picture = Image.new("RGB", (width, height), BACKGROUND)
+    width, height = picture.size
     left, top, right, bottom = bounds
     left, top, right, bottom = box = max(left, 0), max(top, 0), min(right, width), min(bottom, height)
     if right > left and bottom > top:
@@ -111,6 +117,18 @@ def draw_overlay(
         head = _cut_out(colour, opacity, (_PANEL, _PANEL))
         sheet.paste(head, (place * _PANEL, 0), head)
     return sheet
+
+
+@torch.no_grad()
+def draw_over(model: MorphableModel, params: FaceParams, pixels: np.ndarray) -> np.ndarray:
+    """A copy of an (H, W, 3) uint8 photo with the shaded mesh over it."""
+
+    def layer(box: _Box, side: int) -> tuple[Tensor, Tensor]:
+        samples, camera = _window(params, box, min(2, 480 / side))
+        maps = render_mesh(model, params, samples, camera=camera)
+        return maps.shaded, maps.mask * 0.65
+
+    return np.asarray(_laid_over(Image.fromarray(pixels), _bounds(model, params), layer))
 
 
 def _bounds(model: MorphableModel, params: FaceParams) -> _Box:

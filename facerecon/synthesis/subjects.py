@@ -3,17 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from numbers import Integral
 
 import torch
 from torch import Tensor
 
 from facerecon.bfm import FaceParams, MorphableModel, load_model
-from facerecon.errors import NoFaceError, OptionError
+from facerecon.errors import NoFaceError
 from facerecon.fitting.fitter import FitOptions, fit
 from facerecon.geometry.normals import vertex_normals
 from facerecon.io.photos import Photo, PhotoSource, read_photo
-from facerecon.perception.faces import find_faces
+from facerecon.perception.faces import numbered_face
 from facerecon.perception.landmarks import Sighting
 from facerecon.synthesis.matting import Skin, find_skin
 
@@ -70,15 +69,7 @@ def find_subjects(
 
 
 def _pick(photo: Photo, role: str, number: int | None, device: torch.device) -> Sighting:
-    if number is not None and (not isinstance(number, Integral) or number < 1):
-        raise OptionError(f"the {role}'s faces are counted from 1, so there is no face {number!r}")
-    (faces,) = find_faces([photo], device, all_faces=number is not None, careful=True)
-    if not faces:
+    face = numbered_face(photo, number, role, device)
+    if face is None:
         raise NoFaceError(f"{photo.name}: no face was found in the {role}")
-    if number is None:
-        return faces[0]
-    if number > len(faces):
-        raise OptionError(
-            f"{photo.name}: the {role} shows {len(faces)} face(s), so there is no face {number}"
-        )
-    return sorted(faces, key=lambda face: face.centre[0])[number - 1]
+    return face

@@ -1,0 +1,130 @@
+"""Telling the tracked person from others, mostly without a face recogniser."""
+
+import functools
+import math
+from collections import deque
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from facerecon.bfm import load_model
+from facerecon.fitting.face_mesh import face_mesh_embedding
+from facerecon.fitting.start import guess_lens
+from facerecon.geometry.affines import transform_points
+from facerecon.io.photos import Photo
+from facerecon.perception.crop import crop_photos, face_affines
+from facerecon.perception.identity import SAME_PERSON, embed_faces
+from facerecon.perception.landmarks import Sighting
+from facerecon.perception.regressor import Regression, regress, regressor_affines
+
+ALIKE = 0.19
+"""`distance` is less for one person in one pose and light, whatever the expression, and more for two."""
+_NOVEL = 0.12
+_TRAITS_ALIKE = {True: 1.6, False: 2.8}
+"""The distance of one person's regressed coefficients, by whether pose and scene are known ones."""
+_SAME_POSE = math.cos(math.radians(15))
+_FIRST, _LATEST = 16, 32
+"""How many views are remembered."""
+_CROP, _CHIP, _NODES = 96, 64, 22
+_FACE_HEIGHT = 0.17
+"""Metres: about the side of a sighting."""
+
+
+@dataclass(frozen=True, eq=False)
+class Glimpse:
+    """A face in a frame. Each description is worked out when first read."""
+
+    photo: Photo
+    sighting: Sighting
+    """On the CPU."""
+    device: torch.device
+
+    @cached_property
+    def pattern(self) -> Tensor:
+        """(8, P) the directions of edges at P places of the face, once it is warped onto the mean face."""
+        affine = face_affines([self.sighting], _CROP, 1.25)
+        crop = crop_photos([self.photo], affine, _CROP, "cpu", extend=True).mean(1, keepdim=True)
+        marks = transform_points(affine, self.sighting.landmarks[None, :468])[0]
+        nodes = ((2 * marks.T + 1) / _CROP - 1) @ _warp()
+        grid = F.interpolate(nodes.view(1, 2, _NODES, _NODES), _CHIP + 2, mode="bilinear", align_corners=True)
+        chip = (F.grid_sample(crop, grid.permute(0, 2, 3, 1), "bilinear", "border", False)[0] + 0.04).log()
+        x, y = chip[:, 1:-1, 2:] - chip[:, 1:-1, :-2], chip[:, 2:, 1:-1] - chip[:, :-2, 1:-1]
+        angles = torch.arange(8)[:, None, None] * (math.pi / 4)
+        edges = (x * angles.cos() + y * angles.sin()).relu()
+        edges = F.interpolate(edges[None], _CHIP // 2, mode="bilinear", antialias=True)[0].flatten(1)
+        return edges * (edges.square().sum(0) + 0.06**2).rsqrt()
+
+    @cached_property
+    def forward(self) -> Tensor:
+        """(3,) the way that the face points, by MediaPipe's depths. +Z is towards the camera."""
+        points = torch.cat([self.sighting.landmarks, self.sighting.depth[:, None]], 1)
+        across, down = points[454] - points[234], points[152] - points[10]
+        return F.normalize(torch.linalg.cross(across, down), dim=0)
+
+    @cached_property
+    def regression(self) -> Regression:
+        lens = guess_lens([self.photo], torch.tensor([self.sighting.side / _FACE_HEIGHT]))
+        return regress([self.photo], regressor_affines([self.sighting]), *lens, self.device)
+
+    @cached_property
+    def traits(self) -> Tensor:
+        """(S + A,) the regressor's shape and albedo. They outlast a turn, but many people's are alike."""
+        return torch.cat([self.regression.params.shape[0], self.regression.params.albedo[0]]).cpu()
+
+    @cached_property
+    def embedding(self) -> Tensor:
+        """(128,) the recogniser's."""
+        return embed_faces([self.photo], [self.sighting])[0]
+
+
+def distance(pattern: Tensor, others: Tensor) -> Tensor:
+    """(N,) to (N, 8, P) patterns, over the places that agree best: a smile or a hand changes the rest."""
+    squares = (others - pattern).square().sum(1).numpy()
+    kept = squares.shape[1] * 3 // 5
+    squares.partition(kept)
+    return torch.from_numpy(squares[:, :kept]).mean(1).sqrt()
+
+
+class Gallery:
+    """The views of one person that have been seen: the first ones, and the latest."""
+
+    def __init__(self, recognise: bool):
+        self.recognise = recognise
+        self._first: list[tuple[Tensor, Tensor, Tensor]] = []
+        self._latest: deque[tuple[Tensor, Tensor, Tensor]] = deque(maxlen=_LATEST)
+
+    def remember(self, glimpse: Glimpse) -> None:
+        if self._first and distance(glimpse.pattern, self._stacked()[0]).min() < _NOVEL:
+            return
+        view = glimpse.pattern, glimpse.forward, glimpse.embedding if self.recognise else glimpse.traits
+        (self._first if len(self._first) < _FIRST else self._latest).append(view)
+
+    def unlikeness(self, glimpse: Glimpse, same_scene: bool, thorough: bool) -> float:
+        """Below 1 for the person. Only a `thorough` look can know them in a new pose or light."""
+        patterns, forwards, traits = self._stacked()
+        unlike = float(distance(glimpse.pattern, patterns).min()) / ALIKE
+        if unlike < 1 or not thorough:
+            return unlike
+        if self.recognise:
+            return float((traits - glimpse.embedding).norm(dim=1).quantile(0.25)) / SAME_PERSON
+        familiar = same_scene and bool((forwards @ glimpse.forward).max() > _SAME_POSE)
+        return float((traits - glimpse.traits).norm(dim=1).quantile(0.25)) / _TRAITS_ALIKE[familiar]
+
+    def _stacked(self) -> list[Tensor]:
+        return [torch.stack(column) for column in zip(*self._first, *self._latest, strict=True)]
+
+
+@functools.cache
+def _warp() -> Tensor:
+    """(468, nodes²) takes the landmarks to a grid over 15 cm of the face, by a smooth spline."""
+    mean = face_mesh_embedding(load_model(device="cpu")).points.mean[:468, :2].double()
+    along = torch.linspace(-0.077, 0.077, _NODES, dtype=mean.dtype)
+    grid = torch.stack(torch.meshgrid(along, 0.015 - along, indexing="xy"), 2).view(-1, 2)
+
+    def kernel(at: Tensor) -> Tensor:
+        return 10 * (1 + mean @ at.T / 0.05**2) + (-(torch.cdist(mean, at) / 0.02).square()).exp()
+
+    return torch.linalg.solve(kernel(mean) + 0.3 * torch.eye(len(mean)), kernel(grid)).float()
