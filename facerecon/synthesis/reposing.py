@@ -93,5 +93,6 @@ def with_face(drawing: Drawing, source: Subject, posed: FaceParams, crop: Tensor
     inside = least_within(guides[:, HEAD], round(0.4 * centimetre))
     share = blurred(least_within(bare * front * inside, 1), round(0.35 * centimetre))
     warped = drawing.crop(affine, size)
-    crop = crop + spread(warped - crop, share, 2 * centimetre)
+    theirs, ours = spread(torch.cat([warped, crop], 1), share, 2 * centimetre).split(3, 1)
+    crop = (crop * (theirs + 0.02) / (ours + 0.02)).clamp(max=1)
     return drawing.redrawn(warped.lerp(crop, share), affine)

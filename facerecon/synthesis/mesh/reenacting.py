@@ -13,7 +13,7 @@ from facerecon.fitting.texture.morphology import greatest_within, ramp
 from facerecon.geometry.camera import Camera, facing_camera
 from facerecon.geometry.rotations import matrix_to_rotvec, rotation_from_z
 from facerecon.synthesis.mesh.carrying import Carrier, Head, driven_landmarks, shading
-from facerecon.synthesis.mesh.crown import crowned, person_layer
+from facerecon.synthesis.mesh.crown import backed, crowned, person_layer
 from facerecon.synthesis.mesh.drape import Drape, lay_drape
 from facerecon.synthesis.mesh.expressions import driven_expression
 from facerecon.synthesis.pasting import Drawing
@@ -27,7 +27,7 @@ _PIVOT = (0.0, -0.035, 0.01)
 
 
 def reenact(source: Subject, driver: Subject) -> Drawing:
-    posed = turned_on_neck(source, driver.params).replace(expression=driven_expression(source, driver))
+    posed = _posed(source, driver)
     if (turn := degrees_apart(source.params, posed)) > MAX_TURN:
         raise OptionError(
             f"the heads in {source.photo.name} and {driver.photo.name} are turned {turn:.0f} degrees apart, "
@@ -84,8 +84,15 @@ def redraw(source: Subject, posed: FaceParams, marks: Tensor, yaw: float, lender
     picture = _smoothed(picture, flow.lerp(carrier.flows[0], shown[0, 0, ..., None]) * window.zoom)
     if person:
         picture = crowned(picture, carrier, person, after.R[0])
+    elif (away := min((abs(yaw) - abs(source.yaw) - 20) / 8, 1)) > 0:
+        picture = picture.lerp(backed(picture, carrier, person_layer(source), flow, shown), away)
     carrier.fill_mouth(picture, lender)
     return Drawing(window, picture, ramp(cloth.draw(follows), 0, 0.01))
+
+
+def _posed(source: Subject, driver: Subject) -> FaceParams:
+    """The source in the driver's pose and expression."""
+    return turned_on_neck(source, driver.params).replace(expression=driven_expression(source, driver))
 
 
 def turned_on_neck(source: Subject, other: FaceParams) -> FaceParams:
@@ -107,9 +114,11 @@ def _neck(carrier: Carrier, carried: Tensor, person: Layer, flow: Tensor) -> tup
     # It fades into skin, but has an edge against anything else.
     lower = ramp(lower, 0.3, 0.36).lerp(ramp(lower, 0.3, 1), ramp(skin.at(flow), 0.7, 1))
     neck = carrier.borrowed.max() * upper * lower
-    # Under the chin the mesh may lie over the photo's background. There it takes the nearest skin.
-    bare, beyond = ramp(carrier.carry(skin), 0.5, 1), ramp(carrier.carry(person), 0.9, 0.6) * (neck > 0)
-    return carried.lerp(spread(carried, neck * bare * (1 - beyond), 4), beyond), neck * bare.maximum(beyond)
+    # Under the chin and along a profile, the mesh may lie over background. It takes the nearest skin.
+    bare, beyond = ramp(carrier.carry(skin), 0.5, 1), ramp(carrier.carry(person), 0.9, 0.6)
+    meshed = carrier.head.fragments.index[:, None] >= 0
+    carried = carried.lerp(spread(carried, meshed * bare * (1 - beyond), 4), beyond * carrier.borrowed.max())
+    return carried, neck * bare.maximum(beyond)
 
 
 def _rounding(drape: Drape, before: Camera, after: Camera) -> Tensor:
