@@ -50,6 +50,7 @@ class E4s(Recipe):
         guided: how many of the generator's 14 layers are mask-guided.
         cache: where the photos' fits are kept; by default in the run's folder.
         start: a folder with `e4s.safetensors` to go on from, in place of GAR's generator.
+        tuning: the factor on the rate for the generator's convolutions, which start out trained.
         held_out: how many photos are kept for validation, and at most a quarter of all.
     """
 
@@ -65,6 +66,7 @@ class E4s(Recipe):
         cache: str | None = None,
         start: str | None = None,
         rate: float = 2e-3,
+        tuning: float = 0.3,
         adversarial: float = 0.15,
         held_out: int = 32,
     ):
@@ -91,13 +93,15 @@ class E4s(Recipe):
         matrices = [name for name, p in named.items() if p.ndim > 1 and min(p.shape[:2]) >= 12]
         matrices = [name for name in matrices if name.endswith("weight")]
         matrices = [name for name in matrices if not name.endswith(("scale.weight", "shift.weight"))]
+        tuned = [name for name in matrices if name.startswith("generator") and ".read." not in name]
         groups = [
-            {"params": [named.pop(name) for name in matrices], "matrices": True, "weight_decay": 0.1},
-            {"params": [named.pop("inner"), named.pop("outer")], "weight_decay": 0.1},
+            {"params": [named.pop(name) for name in tuned], "matrices": True, "lr": tuning * rate},
+            {"params": [named.pop(name) for name in matrices if name in named], "matrices": True},
+            {"params": [named.pop("inner"), named.pop("outer")]},
             {"params": list(named.values()), "weight_decay": 0.0},
         ]
         self.optimisers = {
-            "e4s": Muon([group | {"lr": rate} for group in groups], (0.8, 0.99)),
+            "e4s": Muon([{"lr": rate, "weight_decay": 0.1} | group for group in groups], (0.8, 0.99)),
             "critics": adamw(critics, 1e-3, (0.0, 0.99)),
         }
 
