@@ -58,6 +58,12 @@ def gap(marks: np.ndarray, upper: list[int], lower: list[int]) -> np.ndarray:
     return (marks[:, lower, 1] - marks[:, upper, 1]).mean(1) / span * 90
 
 
+def mesh_lips(heads: list) -> np.ndarray:
+    """(F,) the same gap between the lips of the tracked mesh, from its iBUG points."""
+    marks = np.array([head.landmarks_2d for head in heads])
+    return (marks[:, 66, 1] - marks[:, 62, 1]) / np.linalg.norm(marks[:, 36] - marks[:, 45], axis=1) * 90
+
+
 def steadiness(clips: list[Path]) -> None:
     print(
         "clip, mode: jitter px (share of MediaPipe's); rigid points' stray px; lip gap's correlation, least"
@@ -73,7 +79,7 @@ def steadiness(clips: list[Path]) -> None:
         for mode, heads in modes.items():
             marks = on_mesh(heads)
             stray = np.linalg.norm((off := (marks - raw)[:, RIGID].mean(1)) - off.mean(0), axis=1).mean()
-            lips, raw_lips = gap(marks, [13], [14]), gap(raw, [13], [14])
+            lips, raw_lips = mesh_lips(heads), gap(raw, [13], [14])
             lids, blink = gap(raw, [386], [374]), [head.expression["eyeBlinkLeft"] for head in heads]
             print(
                 f"{clip.stem:15} {mode:6} {jitter(marks):.3f} ({jitter(marks) / jitter(raw):.2f}); {stray:.2f}; "

@@ -13,6 +13,7 @@ from facerecon.fitting.eyelids import closed_eyes
 from facerecon.fitting.face_mesh import face_mesh_embedding, reliability
 from facerecon.fitting.fitter import Weights
 from facerecon.fitting.landmarks import LandmarkEnergy
+from facerecon.fitting.lips import lip_gap
 from facerecon.fitting.plausibility import plausibility
 from facerecon.fitting.projection import PointBasis, vertex_basis
 from facerecon.fitting.regressed import FRONTAL, SIGMA
@@ -21,7 +22,7 @@ from facerecon.fitting.texture.morphology import ramp
 from facerecon.io.photos import Photo
 from facerecon.perception.landmarks import Sighting
 
-_STEPS = 3
+_STEPS = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,10 +70,11 @@ class FrameFitter:
         energies += [
             self._plausible,
             self._embedding.energy(sightings, near, Weights().face_mesh),
+            lip_gap(self._ibug, sightings, near),
             *closed_eyes(self._shapeless, sightings, near),
         ]
         state, freedom = constrain(self._shapeless, start, photos, {}, same_person=False)
-        steps = _STEPS * (2 if fresh else 1)
+        steps = _STEPS * (3 if fresh else 1)
         fitted = solve(state, energies, freedom.first(state.layout.geometry_width), steps).params
         self._last = fitted[-1]
         changes = [fitted.rotation - rough.rotation, fitted.translation - rough.translation]

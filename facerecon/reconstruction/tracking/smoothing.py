@@ -12,12 +12,14 @@ import numpy as np
 from facerecon.fitting.frames import FrameFitter
 from facerecon.perception.landmarks import TWINS, Sighting
 
-REACH = 0.6
+REACH = 0.8
 """Seconds, to either side."""
-_POSE_TIME, _PART_TIME = 0.12, 0.3
+_POSE_TIME, _PART_TIME = 0.12, 0.4
 """Seconds: the standard deviations of the weights."""
-_POSE_SLACK = 0.002
+_POSE_SLACK = 0.0025
 """Metres that a head moves before frames count for less."""
+_RIDGE = 0.3
+"""It keeps a line through a few frames from following their noise."""
 _HEAD = np.array([[0.04, 0.04, 0.08], [-0.04, 0.04, 0.08], [0, 0, 0.11], [0, -0.05, 0.09]])
 """Points of a face, model frame."""
 _PARTS = {
@@ -70,10 +72,11 @@ class Smoother:
         left, _, right = np.linalg.svd(pose[:, :3])
         pose[:, :3] = left @ right
 
-        moves = [np.square(marks[:, g, :2] - sample.marks[g, :2]).sum(2).mean(1) for g in self._guides]
-        weights = _bell(np.sqrt(moves) / (np.array(self._noise)[:, None] * coarseness)) * _bell(
-            ages / _PART_TIME
-        )
+        likeness = [
+            _likeness(marks[:, guide, :2], sample.marks[guide, :2], noise * coarseness)
+            for guide, noise in zip(self._guides, self._noise, strict=True)
+        ]
+        weights = np.stack(likeness) * _bell(ages / _PART_TIME)
         weights = (weights / weights.sum(1, keepdims=True)).astype(np.float32)
         expressions = weights @ np.stack([other.expression for other in near])
         marks = (weights @ marks.reshape(len(near), -1)).reshape(len(weights), -1, 3)
@@ -85,6 +88,16 @@ class Smoother:
         )
 
 
+def _likeness(points: np.ndarray, own: np.ndarray, usual: float) -> np.ndarray:
+    """(F,) from 0 to 1, for (F, N, 2) points. In noisy footage, more than the `usual` noise is allowed."""
+    slack = usual
+    if len(points) > 3:
+        # Motion carries a point further in two frames than in one, and noise does not.
+        one, two = (np.square(points[lag:] - points[:-lag]).sum(2).mean() for lag in (1, 2))
+        slack = np.clip(np.sqrt(3 * max(2 * one - two, 0)), usual, 3 * usual)
+    return _bell(np.sqrt(np.square(points - own).sum(2).mean(1)) / slack)
+
+
 def _bell(deviations: np.ndarray) -> np.ndarray:
     return np.exp(-np.minimum(np.square(deviations) / 2, 50))
 
@@ -93,5 +106,5 @@ def _along_line(weights: np.ndarray, ages: np.ndarray) -> np.ndarray:
     """Weights that fit a line and read it at age 0. A mean would lag where the frames lie to one side."""
     weights = weights / weights.sum()
     middle = weights @ ages
-    spread = weights @ np.square(ages - middle) + 0.1
+    spread = weights @ np.square(ages - middle) + _RIDGE
     return weights * (1 - middle * (ages - middle) / spread)
