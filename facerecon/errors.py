@@ -67,3 +67,7 @@ class DamagedVideoWarning(UserWarning):
 
 class OtherFaceWarning(UserWarning):
     """Some frames of a video were left alone, as their face seems not to be the tracked person's."""
+
+
+class TurnedFaceWarning(UserWarning):
+    """Some frames of a video were not redrawn, as their head is turned too far for the method."""

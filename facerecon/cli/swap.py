@@ -1,16 +1,16 @@
-"""Put one photo's face into another.
+"""Put one photo's face into another photo, or a video.
 
 It is for people who have agreed to it. The result is marked as generated.
 """
 
 import argparse
 
-from facerecon.cli.transfer import check_out, configure_pair
+from facerecon.cli.transfer import configure_pair, write_result
 from facerecon.synthesis.options import FEATURES
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    configure_pair(parser, "target", "the photo that gets the face")
+    configure_pair(parser, "target", "the photo or video that gets the face")
     add = parser.add_argument
     add("--regions", nargs="+", choices=FEATURES, default=(), help="swap only these, in the target's tone")
     add("--amount", type=float, default=1.0, help="from 0, the target's face, to 1 (default: %(default)s)")
@@ -18,9 +18,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from facerecon.io.pictures import write_picture
     from facerecon.synthesis.transfer import swap
 
-    check_out(args.out, args.source, args.target)
-    names = "method", "source_face", "target_face", "regions", "amount", "relight", "device"
-    write_picture(args.out, swap(args.source, args.target, **{name: vars(args)[name] for name in names}))
+    names = "method", "source_face", "target_face", "regions", "amount", "relight", "recognise", "device"
+    options = {name: vars(args)[name] for name in names}
+    write_result(args.out, args.source, args.target, lambda: swap(args.source, args.target, **options))

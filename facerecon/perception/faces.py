@@ -63,7 +63,7 @@ def find_faces(
 
 
 def numbered_face(photo: Photo, number: int | None, role: str, device: torch.device) -> Sighting | None:
-    """The face of that number from the left, or the largest; None if there are none. `role` is for messages."""
+    """The face of that number from the left, or the largest, if there are any. `role` is for messages."""
     if number is not None and (not isinstance(number, Integral) or number < 1):
         raise OptionError(f"the {role}'s faces are counted from 1, so there is no face {number!r}")
     (faces,) = find_faces([photo], device, all_faces=number is not None, careful=True)

@@ -1,5 +1,6 @@
 """Sharing a batch among threads, for kernels that release the GIL."""
 
+import itertools
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +10,7 @@ from typing import TypeVar
 import torch
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 
 def for_each(work: Callable[[int], object], count: int) -> None:
@@ -46,3 +48,13 @@ def ahead(items: Iterator[T], depth: int) -> Generator[T, None, None]:
             if isinstance(items, Generator):
                 with suppress(RuntimeError):  # The interpreter is shutting down.
                     pool.submit(items.close)
+
+
+def in_order(work: Callable[[T], R], items: Iterator[T], threads: int) -> Generator[R, None, None]:
+    """`map` on threads, with a few items at a time. The first is done alone, so that it can fill caches."""
+    yield from map(work, itertools.islice(items, 1))
+    with ThreadPoolExecutor(threads) as pool:
+        coming = deque(pool.submit(work, item) for item in itertools.islice(items, threads))
+        while coming:
+            coming += (pool.submit(work, item) for item in itertools.islice(items, 1))
+            yield coming.popleft().result()

@@ -73,9 +73,14 @@ class Skin:
         return share, colour.lerp(window.picture, ramp(share, 0.7, 1))
 
 
+def skin_crop(photo: Photo, camera: Camera) -> tuple[Tensor, Tensor]:
+    """`Skin.affine` and `Skin.crop`."""
+    affine = head_affines(camera, SIZE, EXTENT)
+    return affine, crop_photos([photo], affine, SIZE, affine.device, extend=True)
+
+
 def find_skin(photo: Photo, face: Sighting, camera: Camera) -> Skin:
-    device, affine = camera.t.device, head_affines(camera, SIZE, EXTENT)
-    crop = crop_photos([photo], affine, SIZE, device, extend=True)
+    device, (affine, crop) = camera.t.device, skin_crop(photo, camera)
     parsed = predict_dense([photo], head_affines(camera, PARSED_SIZE, 0.95 * WIDE_EXTENT), device)
     places = source_points(affine, SIZE, 1)[0]
     regions = Layer(parsed.regions, parsed.affines).at(places)

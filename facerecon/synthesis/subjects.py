@@ -15,6 +15,18 @@ from facerecon.io.photos import Photo, PhotoSource, read_photo
 from facerecon.perception.faces import numbered_face
 from facerecon.perception.landmarks import Sighting
 from facerecon.synthesis.matting import Skin, find_skin
+from facerecon.synthesis.windows import Window
+
+_CHEEKS = [50, 101, 205, 280, 330, 425]
+_ACROSS_EYES = (246, 155), (466, 382)
+
+
+@dataclass(frozen=True)
+class Steadied:
+    """What a video's frame takes from the frames before it, in place of its own."""
+
+    probes: Tensor
+    skin: Skin | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,10 +38,26 @@ class Subject:
     model: MorphableModel
     params: FaceParams
     """A batch of one."""
+    steadied: Steadied | None = None
+    """Given for a frame of a video that is being redrawn."""
 
     @cached_property
     def skin(self) -> Skin:
+        if self.steadied and self.steadied.skin:
+            return self.steadied.skin
         return find_skin(self.photo, self.sighting, self.params.camera)
+
+    @cached_property
+    def probes(self) -> Tensor:
+        """(2, 3) sRGB, for the exposure: cheeks, and the brightest quarter of a line across each eye."""
+        if self.steadied:
+            return self.steadied.probes
+        marks = self.sighting.landmarks
+        window = Window.around(self.photo, marks, 700 / self.resolution)
+        along = torch.linspace(0.1, 0.9, 16, device=marks.device)[:, None]
+        lines = torch.cat([marks[outer].lerp(marks[inner], along) for outer, inner in _ACROSS_EYES])
+        cheeks, eyes = (window.read(places[None])[0, :, 0].T for places in (marks[_CHEEKS], lines))
+        return torch.stack([cheeks.mean(0), eyes[eyes.sum(1).topk(8).indices].mean(0)])
 
     @cached_property
     def vertices(self) -> Tensor:

@@ -13,12 +13,13 @@ from torch.nn import functional as F
 from facerecon.bfm import load_model
 from facerecon.fitting.face_mesh import face_mesh_embedding
 from facerecon.fitting.start import guess_lens
-from facerecon.geometry.affines import transform_points
+from facerecon.geometry.affines import invert_affines, transform_points
 from facerecon.io.photos import Photo
-from facerecon.perception.crop import crop_photos, face_affines
+from facerecon.perception.crop import face_affines
 from facerecon.perception.identity import SAME_PERSON, embed_faces
 from facerecon.perception.landmarks import Sighting
 from facerecon.perception.regressor import Regression, regress, regressor_affines
+from facerecon.perception.resample import resample
 
 ALIKE = 0.19
 """`distance` is less for one person in one pose and light, whatever the expression, and more for two."""
@@ -46,7 +47,8 @@ class Glimpse:
     def pattern(self) -> Tensor:
         """(8, P) the directions of edges at P places of the face, once it is warped onto the mean face."""
         affine = face_affines([self.sighting], _CROP, 1.25)
-        crop = crop_photos([self.photo], affine, _CROP, "cpu", extend=True).mean(1, keepdim=True)
+        crop = resample([self.photo], invert_affines(affine).numpy(), _CROP, affine.device, True, 2.5, 4)
+        crop = crop.mean(1, keepdim=True)
         marks = transform_points(affine, self.sighting.landmarks[None, :468])[0]
         nodes = ((2 * marks.T + 1) / _CROP - 1) @ _warp()
         grid = F.interpolate(nodes.view(1, 2, _NODES, _NODES), _CHIP + 2, mode="bilinear", align_corners=True)

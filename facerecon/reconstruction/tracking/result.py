@@ -91,7 +91,7 @@ class Track:
         live_link: bool = False,
         progress: Progress = quietly,
     ) -> Path:
-        """Writes blendshapes.csv, head.glb, overlay.mp4 and live_link_face.csv, in place of an earlier track's."""
+        """Writes the table, the animated head and what else is asked for, in place of an earlier track."""
         folder, names = Path(folder), self.face.model.expression_names
         check_folder(folder, self.video)
         for name in FILES:
@@ -147,7 +147,7 @@ def track(
     """One person's head pose, gaze and expression in every frame. With `out`, it is saved there.
 
     Args:
-        face: a face of a group, counted from 1 at the left in the first frame with any. By default the largest.
+        face: a face of a group, counted from 1 at the left when faces first show. By default the largest.
         recognise: know the person again with a face recogniser, which is a download of 100 MB.
 
     Raises:

@@ -5,7 +5,7 @@ import itertools
 import math
 import warnings
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -228,7 +228,8 @@ class Clip:
     """A file's `TrackedFrame`s, smoothed over earlier and later ones. It can be iterated once.
 
     Attributes:
-        face: the person's head. Making a clip reads the video until they have been seen for a few seconds.
+        face: the person's head. Making a clip reads their first seconds.
+        tracked: how many of the frames so far show them.
     """
 
     @ordinary_torch()
@@ -243,6 +244,7 @@ class Clip:
         self.video, self.model = video, load_model("builtin", device)
         self._follower = Follower(self.model.device, number, recognise, role)
         self._observations = ahead(self._observe(), 4)
+        self.tracked = 0
         self._early: list[Observation] = []
         try:
             views = self._acquaint()
@@ -289,6 +291,7 @@ class Clip:
                 yield TrackedFrame(run[0].time, self.model)
             elif run:
                 window += self._rig.fit(run)
+                self.tracked += len(run)
             while done < len(window) and (over or window[done].time + REACH < window[-1].time):
                 sample = window[done]
                 near = [other for other in window if abs(other.time - sample.time) <= REACH]
@@ -309,17 +312,16 @@ class Clip:
         for photo, seen in self._observations:
             self._early.append(seen)
             if seen.evidence:
-                stretch, merit = int(count * _KEY_FRAMES / length), _merit(seen.evidence)
-                if stretch not in best or merit > best[stretch][0]:
-                    best[stretch] = merit, photo, seen.evidence
+                stretch, worth = int(count * _KEY_FRAMES / length), merit(seen.evidence.sighting)
+                if stretch not in best or worth > best[stretch][0]:
+                    best[stretch] = worth, photo, seen.evidence
                 if (count := count + 1) >= length:
                     break
         return [(photo, evidence) for _, photo, evidence in sorted(best.values(), key=lambda view: -view[0])]
 
 
-def _merit(evidence: Evidence) -> float:
+def merit(face: Sighting) -> float:
     """Highest for a large face from the front, with its eyes open and its lips together."""
-    face = evidence.sighting
     marks, depth = face.landmarks.cpu() / face.side, face.depth.cpu() / face.side
     lips, right, left = (marks[[13, 159, 386]] - marks[[14, 145, 374]]).norm(dim=1).tolist()
     turn = abs(float(depth[234] - depth[454]))

@@ -142,7 +142,9 @@ class Carrier:
         if not self._parted:
             return
         wanted = openings.gap(self.head.marks)
-        owner = self.subject if abs(openings.gap(self.marks) - wanted) < 0.2 * wanted else lender
+        # In a video, the mouth would flicker between the two.
+        alike = abs(openings.gap(self.marks) - wanted) < 0.2 * wanted and not lender.steadied
+        owner = self.subject if alike else lender
         seen, ring = (
             owner.params.camera.project(landmarks(owner)[None])[0, openings.MOUTH],
             self.head.pixels[openings.MOUTH],
