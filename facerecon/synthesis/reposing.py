@@ -53,6 +53,7 @@ def repose(
     Raises:
         PhotoError: the picture cannot be read.
         NoFaceError: it holds no face.
+        ModelError: the method's weights cannot be read.
         OptionError: a value is out of range, there is no such face, or the head would turn too far.
     """
     check_choice("method", method, REPOSE_METHODS)
@@ -60,6 +61,8 @@ def repose(
     with ordinary_torch(), torch.no_grad():
         for name in pose.expression:
             check_choice("an expression", name, load_model("builtin", device).expression_names)
+        if method == "faceid-gan":
+            faceid_gan.load_networks(device)  # Missing weights are reported before any work.
         (source,) = find_subjects([("photo", photo, face)], device)
         return paste_back(draw(source, posed_params(source, pose), method))
 

@@ -43,6 +43,7 @@ def _networks(folder: Path, device: torch.device) -> Networks:
             frozen(network, load_file(folder / f"{name}.safetensors"), device)
     except (OSError, SafetensorError, RuntimeError) as error:
         raise ModelError(
-            f"{folder}: does not hold FaceID-GAN's weights ({str(error).splitlines()[0]})"
+            f"{folder}: does not hold FaceID-GAN's weights ({str(error).splitlines()[0]}). "
+            "`facerecon train faceid-gan` makes them, and FACERECON_FACEID_GAN names their folder"
         ) from error
     return Networks(*networks, regressor.to(device))

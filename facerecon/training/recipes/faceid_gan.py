@@ -106,7 +106,7 @@ class FaceIdGan(Recipe):
         start: str | None = None,
         rate: float = 2e-3,
         energy: float = 0.5,
-        identity: float = 1.0,
+        identity: float = 1.5,
         shape: float = 0.2,
         paired: float = 2.0,
         texture: float = 0.2,
