@@ -1,15 +1,17 @@
 """How steady, how faithful and how quick tracking is, on a folder of talking-head clips.
 
-python benchmarks/track.py CLIPS [--time | --transfer SOURCE]
+python benchmarks/track.py CLIPS [--time | --transfer SOURCE | --people LONDON]
 """
 
 import argparse
+import copy
 import itertools
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,9 +21,11 @@ from PIL import Image
 
 import facerecon
 from facerecon.fitting.face_mesh import face_mesh_embedding
+from facerecon.io.photos import read_photo
 from facerecon.io.video import Video, is_video, write_video
 from facerecon.perception.faces import find_faces
 from facerecon.perception.landmarks import locate_landmarks
+from facerecon.reconstruction.tracking.following import Follower
 from facerecon.synthesis.options import METHODS
 
 RIGID = [33, 133, 362, 263, 168, 6, 197, 195, 5, 4]
@@ -65,9 +69,7 @@ def mesh_lips(heads: list) -> np.ndarray:
 
 
 def steadiness(clips: list[Path]) -> None:
-    print(
-        "clip, mode: jitter px (share of MediaPipe's); rigid points' stray px; lip gap's correlation, least"
-    )
+    print("jitter px (share of MediaPipe's); rigid points' stray px; lip gap's correlation, least")
     print("and greatest mm (MediaPipe's); eyeBlinkLeft at MediaPipe's narrowest lids, and its median")
     for clip in clips:
         video, tracker = Video(clip), facerecon.Tracker()
@@ -104,6 +106,33 @@ def stillness(clips: list[Path], folder: Path, noise: float) -> None:
             spreads[mode].append([np.std([head.expression[name] for head in frames]) for name in STILL])
     for mode, values in spreads.items():
         print(f"still, noise {noise}, {mode}:", *map("{} {:.4f}".format, STILL, np.max(values, 0)))
+
+
+def people(london: Path, count: int | None, recognise: bool) -> None:
+    """Who is followed after a neutral, frontal photo of the London Set and five empty frames."""
+
+    def photo(person: str, view: str) -> np.ndarray:
+        return np.asarray(Image.open(london / f"{person}_{view}.jpg").reduce(2))
+
+    def elsewhere(pixels: np.ndarray) -> np.ndarray:
+        """Smaller, and in a dim, warm light from one side."""
+        small = np.asarray(Image.fromarray(pixels).resize((243, 243)))
+        light = np.linspace(0.45, 0.9, 243)[:, None] * [1.1, 0.95, 0.8]
+        return np.pad((small * light).astype(np.uint8), ((60, 102), (140, 22), (0, 0)), "edge")
+
+    names, followed = sorted(path.name[:3] for path in london.glob("*_neutral_front.jpg"))[:count], Counter()
+    for name, other in zip(names, names[1:] + names[:1], strict=True):
+        first, front = Follower(torch.device("cpu"), None, recognise), photo(name, "neutral_front")
+        for step, pixels in enumerate([front] + [0 * front] * 5):
+            first.see(read_photo(pixels), step / 25)
+        for who, person in (("the same", name), ("another", other)):
+            smiling, turned = photo(person, "smiling_front"), photo(person, "neutral_left_3quarter")
+            cases = {"smiling": smiling, "turned": turned, "elsewhere": elsewhere(smiling)}
+            for case, pixels in cases.items():
+                follower = copy.deepcopy(first)
+                followed[who, case] += follower.see(read_photo(pixels), 6 / 25).evidence is not None
+    for (who, case), times in followed.items():
+        print(f"{who} person, {case}: followed in {times} of {len(names)}")
 
 
 def enlarged(clip: Path, path: Path, count: int) -> Path:
@@ -166,15 +195,19 @@ def transfer(clips: list[Path], source: Path, methods: list[str], folder: Path) 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("clips", type=Path)
-    parser.add_argument("--count", type=int, help="use only so many clips")
+    parser.add_argument("--count", type=int, help="use only so many clips or people")
     parser.add_argument("--time", action="store_true", help="time tracking, and measure its memory")
     parser.add_argument("--transfer", type=Path, metavar="SOURCE", help="time swap and reenact of this photo")
+    parser.add_argument("--people", type=Path, metavar="LONDON", help="count who is followed after a gap")
+    parser.add_argument("--recognise", action="store_true")
     parser.add_argument("--methods", nargs="+", default=METHODS)
     args = parser.parse_args()
     clips = sorted(filter(is_video, args.clips.iterdir()))[: args.count]
     with tempfile.TemporaryDirectory() as folder:
         if args.time:
             speed(clips[0], Path(folder))
+        elif args.people:
+            people(args.people, args.count, args.recognise)
         elif args.transfer:
             transfer(clips, args.transfer, args.methods, Path(folder))
         else:

@@ -30,12 +30,12 @@ _MOST_THREADS = 8
 
 @dataclass(frozen=True)
 class Film:
-    """What `swap` and `reenact` give for a video. Frames are drawn while it is saved or iterated, not kept."""
+    """What `swap` and `reenact` give for a video. Its frames are drawn as it is saved or iterated."""
 
     video: Video
     track: Callable[[], Clip]
     prepare: Callable[[FaceParams], tuple[Draw, Photo | None]]
-    """From the tracked head's usual pose: how to draw a frame, and the photo that is drawn in, if not that."""
+    """From the head's usual pose: how to draw a frame, and the photo that a reenactment is drawn in."""
 
     def __iter__(self) -> Iterator[Image.Image]:
         """Each frame, marked as generated."""

@@ -45,7 +45,7 @@ class Follower:
 
     def __init__(self, device: torch.device, number: int | None, recognise: bool, role: str = "video"):
         self.device, self.number, self.role, self.passed_over = device, number, role, 0
-        self._gallery = Gallery(recognise)
+        self.recognise, self._gallery = recognise, Gallery(recognise)
         self._last: Glimpse | None = None
         self._evidence: Evidence | None = None
         self._bystanders: list[Square] = []
@@ -119,11 +119,11 @@ class Follower:
             nearby = just_lost and face.sighting.overlaps(place)
             # Whoever was there beside the person is someone else, unless they look just the same.
             beside = not nearby if just_lost else any(map(face.sighting.overlaps, self._bystanders))
-            beside = beside and not self._gallery.recognise
+            beside = beside and not self.recognise
             unlike = self._gallery.unlikeness(
                 face, self._in_same_scene() and not nearby, thorough and not beside
             )
-            if nearby and distance(face.pattern, last.pattern[None]) < 1.5 * ALIKE:
+            if nearby and distance(face.pattern, last.pattern[None]) < 2 * ALIKE:
                 unlike = 0  # MediaPipe doubts a profile in every frame.
             if unlike < least:
                 best, least = face, unlike

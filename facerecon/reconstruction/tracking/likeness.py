@@ -21,11 +21,13 @@ from facerecon.perception.landmarks import Sighting
 from facerecon.perception.regressor import Regression, regress, regressor_affines
 from facerecon.perception.resample import resample
 
-ALIKE = 0.19
+ALIKE = 0.16
 """`distance` is less for one person in one pose and light, whatever the expression, and more for two."""
 _NOVEL = 0.12
-_TRAITS_ALIKE = {True: 1.6, False: 2.8}
-"""The distance of one person's regressed coefficients, by whether pose and scene are known ones."""
+_TRAITS_ALIKE = 2.7
+"""The distance that one person's regressed coefficients stay within, in any pose."""
+_BOTH_ALIKE = 0.65
+"""In a known pose and scene, the product of the two distances, each over its limit."""
 _SAME_POSE = math.cos(math.radians(15))
 _FIRST, _LATEST = 16, 32
 """How many views are remembered."""
@@ -113,7 +115,8 @@ class Gallery:
         if self.recognise:
             return float((traits - glimpse.embedding).norm(dim=1).quantile(0.25)) / SAME_PERSON
         familiar = same_scene and bool((forwards @ glimpse.forward).max() > _SAME_POSE)
-        return float((traits - glimpse.traits).norm(dim=1).quantile(0.25)) / _TRAITS_ALIKE[familiar]
+        apart = float((traits - glimpse.traits).norm(dim=1).quantile(0.25)) / _TRAITS_ALIKE
+        return apart * unlike / _BOTH_ALIKE if familiar else apart
 
     def _stacked(self) -> list[Tensor]:
         return [torch.stack(column) for column in zip(*self._first, *self._latest, strict=True)]

@@ -115,7 +115,9 @@ class _Rig:
         self, model: MorphableModel, views: Sequence[tuple[Photo, Evidence]], known: Face | None = None
     ):
         photos, sightings = [photo for photo, _ in views], [evidence.sighting for _, evidence in views]
-        options = FitOptions(fixed={} if known is None else {"shape": known.convert("builtin").shape})
+        if known and known.model.name != model.name:
+            known = known.convert(model.name)
+        options = FitOptions(fixed={"shape": known.shape} if known else {})
         params = fit(model, photos, sightings, options, same_person=True)
         self.face = Face(model, params, photos, quality=options.quality)
         self.fitter = FrameFitter(model, params[0], photos[0])
