@@ -268,7 +268,7 @@ class FaceIdGan(Recipe):
         losses = {
             "real": F.cross_entropy(real, batch.who.repeat(2)),
             # The identity network has met far more people than this run will.
-            "correction": 5 * correction.square().mean(),
+            "correction": 5 * correction[: len(real)].square().mean(),
         }
         if self.players == 3:
             # Its weight falls, as a person's two classes should end up side by side.
