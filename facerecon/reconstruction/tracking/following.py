@@ -8,7 +8,6 @@ import torch
 
 from facerecon.devices import ordinary_torch
 from facerecon.fitting.frames import Evidence
-from facerecon.fitting.regressed import FRONTAL
 from facerecon.io.photos import Photo
 from facerecon.perception.crop import Square
 from facerecon.perception.detector import FAR, whole_view
@@ -51,6 +50,7 @@ class Follower:
         self._bystanders: list[Square] = []
         self._thumbnail: np.ndarray | None = None
         self._scene: np.ndarray | None = None
+        self._changes = np.zeros((16, 16))
         self._motion, self._wait = 0.0, _SWEEPS[0]
         self._next_memory = self._next_look = self._next_sweep = -math.inf
 
@@ -64,12 +64,8 @@ class Follower:
         else:
             if before is not None:
                 glimpse, fresh = self._continue(photo, self._last, cut)
-            if cut or before is not None:
-                self._bystanders, self._next_look = [], time
             if glimpse is None:
-                glimpse, fresh = self._search(
-                    photo, time, self._last, just_lost=before is not None and not cut
-                )
+                glimpse, fresh = self._search(photo, time, self._last, before is not None, cut)
         if glimpse is None:
             self._evidence = None
             return Observation(time, None)
@@ -92,16 +88,50 @@ class Follower:
         glimpse = self._glimpse(photo, last.sighting)
         if glimpse.sighting.score < 0.5:
             return None, True
+        shift = _shift(glimpse.sighting, last.sighting)
         if distance(glimpse.pattern, last.pattern[None]) < ALIKE:
-            return glimpse, cut and _shift(glimpse.sighting, last.sighting) > 0.1
-        # Without a cut, this is more often blur or a quick turn than another person.
-        known = self._gallery.unlikeness(glimpse, cut and self._in_same_scene(), thorough=True) < 1
+            return glimpse, cut and shift > 0.1
+        # Without a cut or a jump, this is more often blur or a quick turn than another person.
+        strict = (cut or shift > 0.2) and self._in_same_scene()
+        known = self._gallery.unlikeness(glimpse, strict, thorough=True) < 1
         return glimpse if known else None, cut
 
     def _search(
-        self, photo: Photo, time: float, last: Glimpse, just_lost: bool
+        self, photo: Photo, time: float, last: Glimpse, just_lost: bool, cut: bool
     ) -> tuple[Glimpse | None, bool]:
-        place = last.sighting
+        """The person anywhere in the frame, and whether they have jumped."""
+        faces, place = self._candidates(photo, time, last.sighting, just_lost), last.sighting
+        if just_lost or cut:
+            self._next_look = time
+        thorough = bool(faces) and time >= self._next_look
+        if thorough:
+            self._next_look = time + _PAUSE / 2
+        best, least, fresh = None, 1.0, True
+        bystanders: list[Square] = []
+        for face in faces:
+            moved = just_lost and not cut and _shift(face.sighting, place) < 0.8
+            # Whoever was there beside the person is someone else, unless they look just the same.
+            if just_lost:
+                beside = _shift(face.sighting, place) >= 0.8
+            else:
+                beside = any(map(face.sighting.overlaps, self._bystanders))
+            if (
+                beside := beside
+                and not self.recognise
+                and not (cut and self._has_changed(photo, face.sighting))
+            ):
+                bystanders.append(face.sighting)
+            unlike = self._gallery.unlikeness(face, self._in_same_scene(), thorough and not beside)
+            if moved and face.is_hard and distance(face.pattern, last.pattern[None]) < 2 * ALIKE:
+                unlike = 0  # MediaPipe doubts a profile in every frame.
+            if unlike < least:
+                best, least, fresh = face, unlike, not moved
+        if bystanders or just_lost or cut:
+            self._bystanders = bystanders
+        self.passed_over += best is None and bool(faces)
+        return best, fresh
+
+    def _candidates(self, photo: Photo, time: float, place: Square, just_lost: bool) -> list[Glimpse]:
         views = [whole_view(photo, round(place.roll / 90) * 90)]
         if just_lost or place.side < 1.5 * reach(photo, 0):
             views.append(place.reframed(5))
@@ -111,27 +141,7 @@ class Follower:
             faces += [
                 self._glimpse(photo, f) for f in swept if not any(f.overlaps(g.sighting) for g in faces)
             ]
-        thorough = bool(faces) and time >= self._next_look
-        if thorough:
-            self._next_look = time + _PAUSE / 2
-        best, least, bystanders = None, 1.0, []
-        for face in faces:
-            nearby = just_lost and face.sighting.overlaps(place)
-            # Whoever was there beside the person is someone else, unless they look just the same.
-            beside = not nearby if just_lost else any(map(face.sighting.overlaps, self._bystanders))
-            beside = beside and not self.recognise
-            unlike = self._gallery.unlikeness(
-                face, self._in_same_scene() and not nearby, thorough and not beside
-            )
-            if nearby and distance(face.pattern, last.pattern[None]) < 2 * ALIKE:
-                unlike = 0  # MediaPipe doubts a profile in every frame.
-            if unlike < least:
-                best, least = face, unlike
-            if beside:
-                bystanders.append(face.sighting)
-        self._bystanders = bystanders or self._bystanders
-        self.passed_over += best is None and bool(faces)
-        return best, not (just_lost and best is not None and best.sighting.overlaps(place))
+        return faces
 
     def _detect(self, photo: Photo, views: list[Square]) -> list[Glimpse]:
         found = distinct([face for faces in FAR([photo] * len(views), views, self.device) for face in faces])
@@ -148,7 +158,7 @@ class Follower:
 
     def _gather(self, glimpse: Glimpse, before: Evidence | None) -> Evidence:
         face, head = glimpse.sighting, before.regressed if before else None
-        if glimpse.forward[2] > FRONTAL + 0.02 and face.score > 0.9:
+        if not glimpse.is_hard:
             head = None
         else:
             head = head or glimpse.regression.params
@@ -169,9 +179,16 @@ class Follower:
         rows, columns = (np.linspace(0, side - 1, 64, dtype=int) for side in photo.pixels.shape[:2])
         samples = photo.pixels[rows[:, None], columns].reshape(16, 4, 16, 4, 3)
         before, self._thumbnail = self._thumbnail, samples.sum(1, np.float32).sum(2) / (16 * 255)
-        change = 0.0 if before is None else float(np.abs(self._thumbnail - before).mean())
+        self._changes = np.abs(self._thumbnail - (self._thumbnail if before is None else before)).mean(2)
+        change = float(self._changes.mean())
         usual, self._motion = self._motion, (self._motion + min(change, 2 * self._motion + _CUT)) / 2
         return change > _CUT + 2 * usual
+
+    def _has_changed(self, photo: Photo, face: Square) -> bool:
+        """Whether the picture differs from the last one about a face."""
+        corners = (np.array(face.centre) + np.array([[-0.4], [0.4]]) * face.side) / photo.pixels.shape[1::-1]
+        (left, top), (right, bottom) = (16 * corners).astype(int).clip(0, 15)
+        return bool(self._changes[top : bottom + 1, left : right + 1].mean() > 2 * _CUT)
 
     def _in_same_scene(self) -> bool:
         """Whether a good part of the picture is as it was when the person was last seen."""

@@ -12,6 +12,7 @@ from torch.nn import functional as F
 
 from facerecon.bfm import load_model
 from facerecon.fitting.face_mesh import face_mesh_embedding
+from facerecon.fitting.regressed import FRONTAL
 from facerecon.fitting.start import guess_lens
 from facerecon.geometry.affines import invert_affines, transform_points
 from facerecon.io.photos import Photo
@@ -67,6 +68,11 @@ class Glimpse:
         points = torch.cat([self.sighting.landmarks, self.sighting.depth[:, None]], 1)
         across, down = points[454] - points[234], points[152] - points[10]
         return F.normalize(torch.linalg.cross(across, down), dim=0)
+
+    @property
+    def is_hard(self) -> bool:
+        """Whether it is turned or doubtful, so that the regressor knows more of it than MediaPipe."""
+        return bool(self.forward[2] < FRONTAL + 0.02) or self.sighting.score < 0.9
 
     @cached_property
     def regression(self) -> Regression:

@@ -207,7 +207,7 @@ class Tracker:
             raise OptionError(f"a frame's time must be finite and not before the last one's, unlike {time}")
         if self._shape not in (None, photo.pixels.shape):
             raise OptionError(
-                f"the frames' shape has changed from {self._shape} to {photo.pixels.shape}: make a new Tracker"
+                f"the frames' shape went from {self._shape} to {photo.pixels.shape}: make a new Tracker"
             )
         self._time, self._shape = time, photo.pixels.shape
         with one_thread():
