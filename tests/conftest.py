@@ -1,3 +1,9 @@
+import contextlib
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 import skimage.data
 import torch
@@ -42,3 +48,43 @@ def fitted_cache(astronaut, tmp_path_factory):
     Image.fromarray(astronaut[:, ::-1]).save(photos / "b.png")
     assert len(FittedPhotos.load(Setup(torch.device("cpu"), cache, (photos,)), 256, cache)) == 2
     return cache
+
+
+class Watched:
+    """Runs facerecon in a process of its own, under tests/watched/sitecustomize.py."""
+
+    def __init__(self, folder):
+        self.notes, self.started = folder, []
+        paths = [str(Path(__file__).with_name("watched")), *filter(None, [os.environ.get("PYTHONPATH")])]
+        self.environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths), "WATCHED_NOTES": str(folder)}
+
+    def start(self, *arguments, cwd=None, **variables):
+        command = [sys.executable, "-m", "facerecon", *map(str, arguments)]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        self.started.append(subprocess.Popen(command, cwd=cwd, env=self.environment | variables, **pipes))
+        return self.started[-1]
+
+    def noted(self, name):
+        path = self.notes / name
+        return path.read_text().splitlines() if path.exists() else []
+
+    def listening(self, process):
+        """The addresses on which a process and its descendants listen."""
+        import psutil
+
+        family = [parent := psutil.Process(process.pid), *parent.children(recursive=True)]
+        addresses = set()
+        for member in family:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                addresses |= {c.laddr.ip for c in member.net_connections() if c.status == "LISTEN"}
+        return {address.removeprefix("::ffff:") for address in addresses}
+
+
+@pytest.fixture
+def watched(tmp_path_factory):
+    runner = Watched(tmp_path_factory.mktemp("notes"))
+    yield runner
+    for process in runner.started:
+        process.terminate()
+        process.wait()
+    assert runner.noted("outside") == []

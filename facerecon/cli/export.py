@@ -4,10 +4,9 @@ A GLB is rigged with ARKit's 52 morph targets.
 """
 
 import argparse
-import warnings
 from pathlib import Path
 
-from facerecon.cli.messages import report
+from facerecon.cli.messages import reported_warnings
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -23,8 +22,5 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from facerecon.reconstruction.saved import load
 
-    face = load(args.result, args.device)
-    with warnings.catch_warnings(record=True) as caught:
-        face.export(args.out, subdivide=args.subdivide)
-    for warning in caught:
-        report(warning.message)
+    with reported_warnings():
+        load(args.result, args.device).export(args.out, subdivide=args.subdivide)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from facerecon.bfm import load_model
+from facerecon.bfm import MorphableModel, load_model
 from facerecon.devices import Device, resolve_device
 from facerecon.errors import FaceReconError, PhotoError, ResultError
 from facerecon.io.files import clear_staging, file_digest, name_digest
@@ -18,8 +18,8 @@ from facerecon.reconstruction.folders import find_description, result_files, wri
 from facerecon.reconstruction.landmark_sources import LandmarkSource
 
 _CHUNK_PHOTOS = 8
-_CHUNK_BYTES = 8 << 20
-"""A chunk's photos are all decoded at once, so large files go through alone."""
+_PHOTO_BYTES = 1 << 20
+"""What a chunk allows for each photo. They are all decoded at once, so large files go through alone."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Outcome:
 
 
 @dataclass
-class _Job:
+class Job:
     photos: Sequence[Path]
     source: dict[str, Any]
     """What face.json records in order to recognise the job: digests of its place and content, and options."""
@@ -58,7 +58,7 @@ def find_photos(inputs: Iterable[Path], out: Path) -> tuple[list[Path], list[Pho
 
 
 def _photos_under(top: Path, out: Path, errors: list[PhotoError]) -> Iterator[Path]:
-    for name, children, files in os.walk(top, onerror=lambda e: errors.append(_unreadable(e))):
+    for name, children, files in os.walk(top, onerror=lambda e: errors.append(unreadable(e))):
         folder = Path(name)
         children[:] = sorted(c for c in children if c[0] != "." and (folder / c).resolve() != out)
         for file in sorted(set(files) - set(result_files(folder))):
@@ -81,30 +81,26 @@ def reconstruct_into(
     device = resolve_device(device)
     points, head = LandmarkSource(landmarks), load_model(model, device)
     points.check_files(photos)
-    if out.is_file():
-        raise ResultError(f"{out}: a file is in the way of the output folder")
-    out.mkdir(parents=True, exist_ok=True)
-    recorded = {"all_faces": all_faces, **options, "model": head.file.sha256 if head.file else head.name}
+    make_output_folder(out)
+    recorded = recorded_options(head, all_faces, options)
     jobs = []
     for group in [photos] if same_person else [[photo] for photo in photos]:
         try:
-            place = place_digest(group[0], out)
-            content = [name_digest(photo_stem(photo)) + _content(photo) for photo in group]
             source = {
-                "place": place,
-                "content": name_digest("".join(content)),
+                "place": place_digest(group[0], out),
+                "content": content_digest(group),
                 "landmarks": points.record(group),
             }
-            jobs.append(_Job(group, source | recorded))
+            jobs.append(Job(group, source | recorded))
         except OSError as error:
-            yield Outcome(error=_unreadable(error))
-    finished = _recognise(out, jobs)
+            yield Outcome(error=unreadable(error))
+    finished = recognise(out, jobs)
     clear_staging(out, (folder.name for folder in finished))
     yield from (Outcome(job.folder, skipped=True) for job in jobs if job.folder in finished)
 
     stems = {photo_stem(photo) for photo in photos}
-    for chunk in _chunks(job for job in jobs if job.folder not in finished):
-        results = _reconstruct(
+    for chunk in chunks(job for job in jobs if job.folder not in finished):
+        results = reconstruct_chunk(
             chunk, all_faces, same_person, model=head, landmarks=landmarks, device=device, **options
         )
         for job in chunk:
@@ -112,11 +108,22 @@ def reconstruct_into(
             if isinstance(faces, FaceReconError):
                 yield Outcome(job.folder, error=faces)
             else:
-                yield _save(job, faces, out, stems)
+                yield save(job, faces, out, stems)
 
 
-def _reconstruct(
-    chunk: list[_Job], all_faces: bool, same_person: bool, **options: Any
+def make_output_folder(out: Path) -> None:
+    if out.is_file():
+        raise ResultError(f"{out}: a file is in the way of the output folder")
+    out.mkdir(parents=True, exist_ok=True)
+
+
+def recorded_options(head: MorphableModel, all_faces: bool, options: dict[str, str]) -> dict[str, Any]:
+    """The options as a job's `source` holds them."""
+    return {"all_faces": all_faces, **options, "model": head.file.sha256 if head.file else head.name}
+
+
+def reconstruct_chunk(
+    chunk: Sequence[Job], all_faces: bool, same_person: bool, **options: Any
 ) -> list[list[Face] | FaceReconError]:
     """A photo that runs out of memory or breaks a solver fails alone, or no rerun would ever get past it."""
     try:
@@ -126,22 +133,23 @@ def _reconstruct(
     except (RuntimeError, MemoryError) as error:
         if len(chunk) == 1:
             return [FaceReconError(f"{chunk[0].photos[0]}: could not be fitted: {error!r}")]
-    return [_reconstruct([job], all_faces, same_person, **options)[0] for job in chunk]
+    return [reconstruct_chunk([job], all_faces, same_person, **options)[0] for job in chunk]
 
 
-def _save(job: _Job, faces: list[Face], out: Path, stems: set[str]) -> Outcome:
+def save(job: Job, faces: list[Face], out: Path, stems: set[str], tidy: bool = True) -> Outcome:
+    """Writes the job's folder, or else a free one that none of the `stems` would want."""
     try:
         files = faces[0].files(source=job.source | {"faces": len(faces)})
         for number, face in enumerate(faces[1:], 2):
             files |= {f"face-{number}/{name}": content for name, content in face.files().items()}
         folder = job.folder or _free_folder(out, photo_stem(job.photos[0]), stems, files)
-        write_result(folder, files, replaces=_all_files(folder) if job.folder else [])
+        write_result(folder, files, replaces=_all_files(folder) if job.folder else [], tidy=tidy)
     except (FaceReconError, OSError, RuntimeError, MemoryError) as error:
         return Outcome(error=FaceReconError(f"{job.photos[0]}: could not be saved: {error}"))
     return Outcome(folder, left_out=faces[0].left_out)
 
 
-def _recognise(out: Path, jobs: list[_Job]) -> set[Path]:
+def recognise(out: Path, jobs: Sequence[Job]) -> set[Path]:
     """Gives each job the folder of its earlier result, and returns the folders that need no more work.
 
     A photo is the same where its place is, so an edited one is redone; or else where its name and content
@@ -154,42 +162,52 @@ def _recognise(out: Path, jobs: list[_Job]) -> set[Path]:
         for job in jobs:
             if not job.folder and (folder := folders.pop(job.source[key], None)):
                 job.folder, source = folder, sources.pop(folder)
-                unchanged = all(source.get(k) == value for k, value in job.source.items() if k != "place")
-                if unchanged and _is_whole(folder, source["faces"]):
+                if is_finished(job, folder, source):
                     finished.add(folder)
     return finished
 
 
-def _face_folders(faces: int) -> list[str]:
+def is_finished(job: Job, folder: Path, source: dict[str, Any]) -> bool:
+    """Whether `folder`, whose face.json has this `source`, is the job's whole result."""
+    unchanged = all(source.get(key) == value for key, value in job.source.items() if key != "place")
+    return unchanged and _is_whole(folder, source["faces"])
+
+
+def face_folders(faces: int) -> list[str]:
     return ["", *(f"face-{number}/" for number in range(2, faces + 1))]
 
 
 def _all_files(folder: Path) -> list[str]:
     """The files of the result in `folder`, with those of its other faces."""
     faces = (find_description(folder).get("source") or {}).get("faces", 1)
-    return [inner + name for inner in _face_folders(faces) for name in result_files(folder / inner)]
+    return [inner + name for inner in face_folders(faces) for name in result_files(folder / inner)]
 
 
 def _is_whole(folder: Path, faces: int) -> bool:
-    described = all(find_description(folder / inner) for inner in _face_folders(faces))
+    described = all(find_description(folder / inner) for inner in face_folders(faces))
     return described and all((folder / name).is_file() for name in _all_files(folder))
 
 
+def folder_names(stem: str, stems: set[str]) -> Iterator[str]:
+    """stem, stem-2, ..., leaving other photos their own names."""
+    yield stem
+    yield from (name for n in itertools.count(2) if (name := f"{stem}-{n}") not in stems)
+
+
 def _free_folder(out: Path, stem: str, stems: set[str], files: Iterable[str]) -> Path:
-    """The first of stem, stem-2, ... where nothing is in the way, leaving other photos their own names."""
-    numbered = (name for n in itertools.count(2) if (name := f"{stem}-{n}") not in stems)
-    folders = (out / name for name in itertools.chain([stem], numbered))
+    """The first where nothing is in the way."""
+    folders = (out / name for name in folder_names(stem, stems))
     return next(
         f for f in folders if not f.is_file() and not any(os.path.lexists(f / name) for name in files)
     )
 
 
-def _chunks(jobs: Iterable[_Job]) -> Iterator[list[_Job]]:
-    chunk: list[_Job] = []
+def chunks(jobs: Iterable[Job], photos: int = _CHUNK_PHOTOS) -> Iterator[list[Job]]:
+    chunk: list[Job] = []
     held = 0
     for job in jobs:
         size = sum(photo.stat().st_size for photo in job.photos if photo.is_file())
-        if chunk and (len(chunk) == _CHUNK_PHOTOS or held + size > _CHUNK_BYTES):
+        if chunk and (len(chunk) == photos or held + size > max(photos, _CHUNK_PHOTOS) * _PHOTO_BYTES):
             yield chunk
             chunk, held = [], 0
         chunk.append(job)
@@ -200,7 +218,17 @@ def _chunks(jobs: Iterable[_Job]) -> Iterator[list[_Job]]:
 
 def place_digest(photo: Path, out: Path) -> str:
     """Stands for where a photo lies, as seen from the output folder."""
-    return name_digest(f"{photo_stem(photo)}/{_relative(_place(photo), out.resolve())}")
+    return name_digest(f"{photo_stem(photo)}/{relative_place(photo, out)}")
+
+
+def content_digest(photos: Sequence[Path]) -> str:
+    """Stands for the photos' names and bytes."""
+    return name_digest("".join(name_digest(photo_stem(photo)) + _content(photo) for photo in photos))
+
+
+def relative_place(photo: Path, out: Path) -> str:
+    """A photo's path from the output folder."""
+    return _relative(_place(photo), out.resolve())
 
 
 def photo_stem(photo: Path) -> str:
@@ -221,5 +249,5 @@ def _content(photo: Path) -> str:
     return os.urandom(8).hex() if photo.is_fifo() or photo.is_char_device() else file_digest(photo)
 
 
-def _unreadable(error: OSError) -> PhotoError:
+def unreadable(error: OSError) -> PhotoError:
     return PhotoError(f"{error.filename}: {error.strerror}")

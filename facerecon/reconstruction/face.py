@@ -301,6 +301,22 @@ class Face:
         files, description = self._result
         return files | {folders.DESCRIPTION: folders.encode_description(description | fields)}
 
+    @ordinary_torch()
+    def describe(self) -> folders.Description:
+        """The fit's fields of face.json, which need no texture."""
+        views = self._describe_views()
+        return {
+            **describe_model(self.model),
+            "quality": self.quality,
+            **views[0],
+            "yaw": round(self.yaw, 3),
+            "shape": listed(self.params.shape[0]),
+            "albedo": listed(self.params.albedo[0]),
+            "landmarks_2d": listed(torch.from_numpy(self.landmarks_2d), 4),
+            "landmarks_3d": listed(self._landmarks[0]),
+            "views": views,
+        }
+
     @cached_property
     @ordinary_torch()
     def _result(self) -> tuple[dict[str, bytes], folders.Description]:
@@ -317,24 +333,16 @@ class Face:
         if self.renderer == "gar":
             more, generated["gar"] = look_files(self.crop, self.look)
             files |= more
-        views, points = describe_views(self.model, self.params, self.sizes), self.model.landmarks()
+        points = self.model.landmarks()
         counts = self.model.topology.quad_parts.bincount(minlength=len(PARTS)).tolist()
         description = {
             "format_version": self.format_version,
-            **describe_model(self.model),
-            "quality": self.quality,
+            **self.describe(),
             "made_by": made_by(),
             **generated,
             "files": list(files),
-            **views[0],
-            "yaw": round(self.yaw, 3),
-            "shape": listed(self.params.shape[0]),
-            "albedo": listed(self.params.albedo[0]),
-            "landmarks_2d": listed(torch.from_numpy(self.landmarks_2d), 4),
-            "landmarks_3d": listed(self._landmarks[0]),
             "landmark_points": {"vertices": points.vertices.tolist(), "weights": listed(points.weights)},
             "parts": dict(zip(PARTS, counts, strict=True)),
-            "views": views,
             "left_out": [Path(name).name for name in self.left_out],
         }
         return files, description
