@@ -30,6 +30,6 @@ def page(program):
     with playwright.sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=program("chromium"), args=flags)
         page = browser.new_page()
-        page.set_default_timeout(120_000)
+        page.set_default_timeout(90_000)
         yield page
         browser.close()

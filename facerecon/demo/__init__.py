@@ -1,0 +1,1 @@
+"""The page of `facerecon demo`. See docs/demo.md."""
