@@ -29,8 +29,10 @@ class Layer:
     def at(self, places: Tensor, mode: str = "bilinear") -> Tensor:
         """(1, C, H, W) at (H, W, 2) pixels of the photo. The border continues beyond the maps."""
         sides = places.new_tensor(self.values.shape[:1:-1])
-        linear, shift = self.affine[0, :, :2].T * 2 / sides, (2 * self.affine[0, :, 2] + 1) / sides - 1
-        return F.grid_sample(self.values, (places @ linear + shift)[None], mode, "border", False)
+        linear, shift = self.affine[0, :, :2] * 2 / sides[:, None], (2 * self.affine[0, :, 2] + 1) / sides - 1
+        # With x and y in planes of their own, this takes a third of the time.
+        grid = torch.addmm(shift[:, None], linear, places.reshape(-1, 2).T).T.view(1, *places.shape)
+        return F.grid_sample(self.values, grid, mode, "border", False)
 
 
 @dataclass(frozen=True)
@@ -68,8 +70,11 @@ class Window:
     def places(self) -> Tensor:
         """(H, W, 2) each sample's pixel of the photo."""
         y, x = (torch.arange(side, device=self.device).float() for side in self.size)
-        samples = torch.stack(torch.meshgrid(x, y, indexing="xy"), 2)
-        return (samples - self.affine[0, :, 2]) / self.affine[0].diagonal()
+        x, y = (
+            (along - self.affine[0, axis, 2]) / self.affine[0, axis, axis]
+            for axis, along in enumerate((x, y))
+        )
+        return torch.stack(torch.meshgrid(x, y, indexing="xy"), 2)
 
     @cached_property
     def picture(self) -> Tensor:
@@ -77,6 +82,14 @@ class Window:
         left, top, right, bottom = self.box
         image = Image.fromarray(self.photo.pixels[top:bottom, left:right])
         return to_tensor(image.resize(self.size[::-1], Image.Resampling.LANCZOS))[None].to(self.device)
+
+    def span(self, points: Tensor, margin: float = 0.0) -> tuple[slice, slice]:
+        """The rows and columns of samples that hold (N, 2) pixels and a margin. Neither is empty."""
+        corners = torch.stack([points.amin(0) - margin, points.amax(0) + margin])
+        last = points.new_tensor(self.size[::-1]) - 1
+        samples = (corners * self.affine[0].diagonal() + self.affine[0, :, 2]).clamp_min(0).minimum(last)
+        (left, top), (right, bottom) = samples.long().tolist()
+        return slice(top, bottom + 2), slice(left, right + 2)
 
     def read(self, places: Tensor) -> Tensor:
         """(1, 3, H, W) sRGB at (H, W, 2) pixels of the photo."""

@@ -1,5 +1,6 @@
 """A photo's pixels, carried through its fitted head onto a changed one."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -54,6 +55,12 @@ class Head:
         """Pixels of the photo per metre."""
         return float(self.camera.K[0, 0, 0] / self.marks[:, 2].mean())
 
+    @cached_property
+    def span(self) -> tuple[slice, slice]:
+        """The window's rows and columns that it can cover."""
+        projective = self.points @ self.camera.K[0].T
+        return self.window.span(projective[:, :2] / projective[:, 2:].clamp_min(1e-6))
+
     def draw(self, values: Tensor) -> Tensor:
         """(N, C) values of the points as a (1, C, H, W) map."""
         return raster.interpolate(values[None], self.fragments)
@@ -61,7 +68,7 @@ class Head:
     def flow(self, origins: Tensor, camera: Camera) -> Tensor:
         """(H, W, 2) pixels of another photo, where the points were at (N, 3) `origins`, model frame."""
         projective = self.draw(camera.transform(origins[None])[0] @ camera.K[0].T)[0]
-        return (projective[:2] / projective[2:].clamp_min(1e-6)).permute(1, 2, 0).contiguous()
+        return projective[:2].div_(projective[2:].clamp_min_(1e-6)).permute(1, 2, 0)
 
 
 def landmarks(subject: Subject, expression: Tensor | None = None) -> Tensor:
@@ -115,11 +122,11 @@ class Carrier:
 
     def carry(self, layer: Layer) -> Tensor:
         """(1, C, H, W) maps that lie over the subject's photo."""
-        return self._mixed([layer.at(flow) for flow in self.flows])
+        return self._along_flows(layer.at)
 
     def picture(self) -> Tensor:
         """(1, 3, H, W) sRGB, with the eyes looking where the head's do, and no new inside to the mouth."""
-        picture = self._mixed([self.photo.read(flow) for flow in self.flows])
+        picture = self._along_flows(self.photo.read)
         for eye in openings.EYES:
             seen = eye.twin if eye == self._far and self._mirrored > 0.5 else eye
             # Sunglasses stay still, and a closed eye has nothing to show.
@@ -177,26 +184,39 @@ class Carrier:
         self, ring: Tensor, anchors: tuple[Tensor, Tensor], seen: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         softness = max(0.0005 * self.head.resolution, 0.6 / self.head.window.zoom)
-        return openings.through(self.head.window.places, ring, anchors, seen, softness)
+        window = self.head.window
+        where, span = ring.new_zeros(window.size, dtype=torch.bool), window.span(ring, softness)
+        where[span], places, share = openings.through(window.places[span], ring, anchors, seen, softness)
+        return where.nonzero(), places, share
 
     def _on_skin(self, flow: Tensor) -> Tensor:
         """Lips and lids must not take on the teeth, eye or lashes that a fit has put under them."""
         millimetre = self.subject.resolution / 1000
+        on_head = flow[self.head.span]
         if self._parted:
             hidden = max(openings.gap(self.marks) - openings.gap(self.head.marks), 0)
             marks = self.marks.clone()
             marks[openings.LOWER_LIP, 1] -= min(0.3 * hidden, 0.0017)  # MediaPipe cuts the teeth short.
             ring = self.subject.params.camera.project(marks[None, openings.MOUTH])[0]
-            flow = openings.kept_out(flow, ring, (0.7 + 50 * hidden) * millimetre)
+            on_head = openings.kept_out(on_head, ring, (0.7 + 50 * hidden) * millimetre)
         for eye in openings.EYES:
             closing = max(eye.shut(self.head.marks) - eye.shut(self.marks), 0)
-            flow = openings.kept_out(flow, self.pixels[eye.lids], 3 * closing * millimetre)
+            on_head = openings.kept_out(on_head, self.pixels[eye.lids], 3 * closing * millimetre)
+        flow[self.head.span] = on_head
         return flow
 
-    def _mixed(self, pictures: list[Tensor]) -> Tensor:
-        return pictures[0] if self.twin_share is None else pictures[0].lerp(pictures[1], self.twin_share)
+    def _along_flows(self, read: Callable[[Tensor], Tensor]) -> Tensor:
+        """(1, C, H, W). Off the head the flows are 0, so that one reading serves all of it."""
+        rows, columns = self.head.span
+        own, *twin = (read(flow[rows, columns]) for flow in self.flows)
+        maps = read(own.new_zeros(1, 1, 2)).repeat(1, 1, *self.head.window.size)
+        maps[..., rows, columns] = (
+            own if self.twin_share is None else own.lerp(twin[0], self.twin_share[..., rows, columns])
+        )
+        return maps
 
 
 def _paint(picture: Tensor, where: Tensor, colours: Tensor, opacity: Tensor) -> None:
-    """(1, 3, 1, P) colours go on the P pixels of an (H, W) mask."""
-    picture[0, :, where] = picture[0, :, where].lerp(colours[0, :, 0], opacity)
+    """(1, 3, 1, P) colours go on the pixels of (P, 2) rows and columns."""
+    rows, columns = where.T
+    picture[0, :, rows, columns] = picture[0, :, rows, columns].lerp(colours[0, :, 0], opacity)

@@ -4,7 +4,9 @@
 Here nothing will, so the stretch of a turn is shared evenly between cheek, ear and hair.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import torch
 from scipy import ndimage
@@ -40,6 +42,18 @@ class Drape:
 
 def lay_drape(subject: Subject, tight: Tensor, shifts: Tensor) -> Drape:
     """It touches the vertices where (V, 1) `tight` is above 0. They are about to move by (V, 3) metres."""
+    known = _laid.get(subject)
+    if known is None or not torch.equal(known[0], tight):
+        known = _laid[subject] = tight, _lay(subject, tight)
+    return known[1](shifts)
+
+
+_laid: WeakKeyDictionary[Subject, tuple[Tensor, Callable[[Tensor], Drape]]] = WeakKeyDictionary()
+"""A source's cloth serves every frame of a video."""
+
+
+def _lay(subject: Subject, tight: Tensor) -> Callable[[Tensor], Drape]:
+    """The drape as a function of the vertices' shifts."""
     camera, skin, cell = subject.params.camera, subject.skin, _EXTENT / _NODES
     affine = head_affines(camera, _NODES, _EXTENT)
     places = source_points(affine, _NODES, 1)[0]
@@ -68,19 +82,18 @@ def lay_drape(subject: Subject, tight: Tensor, shifts: Tensor) -> Drape:
     # The stretch would deepen the notch between jaw and neck.
     height *= 1 - ramp(blurred(head, 2), 1, 0.4) * ramp(rows, -0.01, -0.05) * ramp(camera.facing, 0.85, 0.95)
 
+    def carried_on(exact: Tensor) -> Tensor:
+        """(N, C) from (1, C, S, S) values of the face, which fade towards the outline."""
+        loose = blurred(spread(exact, touched.float(), 1), 2) * height
+        return torch.where(touched, exact, loose)[0].flatten(1).T
+
     back = camera.t[0, 2] - 0.01
-    exact = torch.cat([back - maps.depth, maps.interpolate(shifts[None])], 1)
-    loose = blurred(spread(exact, touched.float(), 1), 2) * height
-    rise, shifts = torch.where(touched, exact, loose)[0].flatten(1).T.split([1, 3], 1)
     rays = F.pad(places.flatten(0, 1), (0, 1), value=1.0) @ camera.K[0].inverse().T
+    points = (rays * (back - carried_on(back - maps.depth)) - camera.t) @ camera.R[0]
     edge = ramp(rows.abs(), _EXTENT / 2 - cell, _EXTENT / 2 - 0.04)
-    return Drape(
-        (rays * (back - rise) - camera.t) @ camera.R[0],
-        shifts,
-        torch.where(touched, 0, 1 - height).view(-1, 1),
-        (edge * edge.T).view(-1, 1),
-        grid_triangles(1, _NODES, _NODES, places.device),
-    )
+    slack, free = torch.where(touched, 0, 1 - height).view(-1, 1), (edge * edge.T).view(-1, 1)
+    triangles = grid_triangles(1, _NODES, _NODES, places.device)
+    return lambda shifts: Drape(points, carried_on(maps.interpolate(shifts[None])), slack, free, triangles)
 
 
 def _distance(mask: Tensor) -> Tensor:
