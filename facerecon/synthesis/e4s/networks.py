@@ -44,6 +44,13 @@ def region_means(maps: Tensor, masks: Tensor) -> Tensor:
         return weights @ maps.float().flatten(2).mT / (weights.sum(2, keepdim=True) + 1e-6)
 
 
+def region_fill(values: Tensor, masks: Tensor) -> Tensor:
+    """(B, R, C) values of the regions as a (B, C, H, W) map with soft edges."""
+    with torch.autocast(masks.device.type, enabled=False):
+        flat = torch.einsum("brc,brhw->bchw", values.float(), masks)
+        return F.avg_pool2d(flat, 3, 1, 1, count_include_pad=False)
+
+
 class _Unit(nn.Module):
     """A squeeze-and-excitation residual unit. It is told where it is, which a region's mean would forget."""
 
@@ -116,7 +123,9 @@ class Rgi(nn.Module):
             regional = Regional(styles[:, :, which], pyramid)
             # A resolution's colour output is guided with its second convolution.
             layers += [regional if 2 * level + n < self._guided else self.mean_style[None] for n in (0, 1, 1)]
-        return self.generator(layers, torch.cat([guides, masks], 1), noise)
+        picture = self.generator(layers, torch.cat([guides, masks], 1), noise)
+        # A code holds its region's mean colour, which a small generator would spend most of a run on.
+        return picture + region_fill((codes[..., -6:-3] + 4) / 8 - region_means(picture, masks), masks)
 
 
 def rgi_for(weights: Mapping[str, Tensor]) -> Rgi:

@@ -16,7 +16,7 @@ from facerecon.renderers.gar.guides import mesh_guides
 from facerecon.renderers.reposing import with_teeth
 from facerecon.synthesis import mesh
 from facerecon.synthesis.e4s.inversion import Inversion, encode, invert_subject
-from facerecon.synthesis.e4s.networks import SIZE
+from facerecon.synthesis.e4s.networks import SIZE, one_hot, region_fill, region_means
 from facerecon.synthesis.e4s.parsing import among
 from facerecon.synthesis.mesh.reenacting import _posed
 from facerecon.synthesis.mesh.swapping import _morphed
@@ -93,10 +93,17 @@ def _soft(mask: Tensor) -> Tensor:
 def _finished(
     drawing: Drawing, driven: Inversion, new: Inversion, unseen: Tensor, reach: Tensor | float = 1.0
 ) -> Drawing:
-    """The generator's head in the drawing. What the photo shows well keeps its detail."""
+    """The generator's head in the drawing. Regions keep their tone, and what the photo shows its detail."""
     change = new.draw().clamp(0, 1) - driven.picture
     head = (among(new.labels, *_SWAPPED) & among(driven.labels, *_SWAPPED)).float()
-    made = torch.maximum(unseen, _soft(among(new.labels, "mouth")))
-    smooth = blurred(change * head, 4) / (blurred(head, 4) + 1e-3)
-    inside = blurred(least_within(head, 3), 3)
-    return drawing.redrawn(driven.picture + smooth.lerp(change, made) * inside * reach, driven.affine)
+    masks, mouth = one_hot(new.labels) * head, among(new.labels, "mouth")
+    tones = region_fill(region_means(change, masks), masks)
+    change = change - _smooth(tones, head, 2)
+    change = change - _smooth(change, head, 24)
+    made = torch.maximum(unseen, _soft(mouth))
+    change = _smooth(change, head, 4).lerp(change, made) * blurred(least_within(head, 3), 3)
+    return drawing.redrawn(driven.picture + change * reach, driven.affine)
+
+
+def _smooth(values: Tensor, weights: Tensor, radius: int) -> Tensor:
+    return blurred(values * weights, radius) / (blurred(weights, radius) + 1e-3)
