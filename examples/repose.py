@@ -18,7 +18,7 @@ SIDE, YAWS = 192, (-60, -40, -20, 0, 20, 40, 60)
 
 parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
 parser.add_argument("portrait", nargs="?", metavar="PORTRAIT")
-parser.add_argument("--method", nargs="+", default=["mesh", "faceid-gan"])
+parser.add_argument("--method", nargs="+", default=["mesh"])
 parser.add_argument("--out", type=Path, default=Path("out/repose"))
 args = parser.parse_args()
 

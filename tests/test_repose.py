@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 
 import facerecon
 from facerecon.bfm import FaceParams
@@ -101,6 +101,14 @@ def test_a_generator_draws_the_face_and_the_mesh_the_rest(face, method, monkeypa
     change = np.abs(np.asarray(facerecon.repose(face.photo, 0, method=method, device=device)) - warped)
     assert change[90:150, 135:185].mean() > 3
     assert change[:50].mean() < 0.5
+
+
+@trained
+def test_the_generator_alone_keeps_the_person(face, turned_face):
+    crop = generate(turned_face, posed_params(turned_face, Pose(yaw=0)))
+    result = subject(ImageOps.expand(to_image(crop[0]), 32, "grey"))
+    assert abs(result.yaw) < 7
+    assert distance(result, face) < SAME_PERSON
 
 
 def test_pitch_is_absolute_and_lifts_the_nose(face):
