@@ -18,8 +18,10 @@ _CELL = 8
 """Pixels of the skin's crop that are compared as one, about a centimetre."""
 _CHANGE = 0.05, 0.12
 """A cell's change of colour that noise can make, and one that shows something else there."""
-_OLDEST, _EASING, _ADAPTING = 0.4, 0.25, 1.0
-"""Seconds: for which masks are kept, in which new ones come in, and in which the eyes' whites do."""
+_OLDEST, _ADAPTING = 0.4, 1.0
+"""Seconds for which masks are kept, and in which the eyes' whites adapt."""
+_GROWING, _SHRINKING = 0.2, 3.0
+"""Seconds. Skin in a highlight is missed now and then, and would show as a patch of the old tone."""
 _FEATURES = [33, 133, 159, 263, 362, 386, 61, 291, 0, 13, 14, 17, 18, 84, 314]
 """Landmarks of the eyes and mouth, whose movements leave the masks as they are."""
 
@@ -69,5 +71,6 @@ class Steadier:
             at_once = resized(greatest_within(changed, 1), (SIZE, SIZE))
             self._masks = self._goal if math.isinf(passed) else self._masks.lerp(self._goal, at_once)
             self._cells, self._found_at = cells, self._time
-        self._masks = self._masks.lerp(self._goal, 1 - math.exp(-passed / _EASING))
+        grown, shrunk = (1 - math.exp(-passed / time) for time in (_GROWING, _SHRINKING))
+        self._masks = self._masks.lerp(self._goal, torch.where(self._goal > self._masks, grown, shrunk))
         return Skin(affine, crop, *self._masks.split(1, 1))
