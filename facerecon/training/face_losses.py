@@ -36,18 +36,24 @@ class Labeller:
 
 
 class Judges:
-    """Reconstruction losses by frozen features, and a patch discriminator that learns."""
+    """Reconstruction losses by frozen features, and a patch discriminator that learns.
 
-    def __init__(self, device: torch.device):
+    The two weights are those of ImageNet's features and of the discriminator. At 0 that one is not run.
+    """
+
+    def __init__(self, device: torch.device, perceptual: float, adversarial: float):
+        self.perceptual, self.adversarial = perceptual, adversarial
         self.features = load_networks(device).features
         self.critic = PatchDiscriminator().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.optimiser = adamw(self.critic, 5e-4, (0.0, 0.99))
 
-    def perceptual(self, drawn: Tensor, real: Tensor) -> Tensor:
+    def compared(self, drawn: Tensor, real: Tensor) -> dict[str, Tensor]:
         """By ImageNet's features, between (B, 3, S, S) pictures."""
+        if not self.perceptual:
+            return {}
         with torch.no_grad():
             targets = self.features(real)
-        return perceptual_loss(self.features(drawn), targets)
+        return {"perceptual": self.perceptual * perceptual_loss(self.features(drawn), targets)}
 
     @staticmethod
     def facial(drawn: Tensor, real: Tensor, chips: Tensor) -> tuple[Tensor, Tensor]:
@@ -57,10 +63,16 @@ class Judges:
         *maps, seeming = embed_stages(F.grid_sample(drawn, chips, align_corners=False))
         return perceptual_loss(maps, targets), ((seeming.float() - person).square().sum(1) + 1e-4).sqrt()
 
-    def fooled(self, drawn: Tensor) -> Tensor:
-        return least_squares_loss(self.critic(drawn), real=True)
+    def fooled(self, drawn: Tensor, progress: float) -> dict[str, Tensor]:
+        """Its weight rises over the first fifth of the schedule."""
+        if not self.adversarial:
+            return {}
+        weight = self.adversarial * min(5 * progress, 1)
+        return {"adversarial": weight * least_squares_loss(self.critic(drawn), real=True)}
 
     def critic_losses(self, drawn: Tensor, real: Tensor) -> dict[str, Tensor]:
+        if not self.adversarial:
+            return {}
         scores = [
             one.split([len(drawn), len(real)]) for one in self.critic(torch.cat([drawn.detach(), real]))
         ]

@@ -30,7 +30,7 @@ def middle(wide: Tensor) -> Tensor:
 def heatmaps(marks: Tensor) -> Tensor:
     """(B, N, SIZE / 2, SIZE / 2) a Gaussian at each of (B, N, 2) pixels of the crop."""
     along = torch.arange(0, SIZE, 2, device=marks.device)[:, None] + 0.5
-    x, y = (-0.5 * ((along - marks.mT[:, :, None]) / _SIGMA).square()).exp().unbind(1)
+    x, y = (-0.5 * ((along - marks.mT[:, :, None]) / _SIGMA).square()).clamp_min(-20).exp().unbind(1)
     return (y[:, :, None] * x[:, None]).permute(0, 3, 1, 2)
 
 
@@ -117,7 +117,7 @@ class Reenactor(nn.Module):
         x = self.body(self.halve(fine) + self.marks(heatmaps(marks)))
         x = F.leaky_relu_(self.enhance(fine + doubled(self.lift(x))), SLOPE)
         colour, gate, logits = self.paint(x).float().split([3, 1, len(CLASSES)], 1)
-        kept = (2 * gate + 5 * trust - 1).sigmoid()
+        kept = (3 * gate + 3 * trust + 2).sigmoid()
         return 0.5 + kept * (prior - 0.5) + 0.25 * colour, 2 * logits
 
 

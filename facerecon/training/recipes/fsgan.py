@@ -1,6 +1,6 @@
 """FSGAN's reenactment generator. See docs/fsgan.md."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
@@ -17,6 +17,7 @@ from facerecon.renderers.relief import warped
 from facerecon.renderers.reposing import repose
 from facerecon.synthesis.fsgan.networks import FACE, MARGIN, SIZE, WIDE, Reenactor, middle
 from facerecon.synthesis.fsgan.poses import between, crop_landmarks
+from facerecon.training.echo import Echo
 from facerecon.training.face_losses import Judges, Labeller, muon
 from facerecon.training.people import People, joined
 from facerecon.training.recipe import Recipe, Setup
@@ -57,6 +58,8 @@ class Fsgan(Recipe):
         cache: where the photos' fits are kept; by default in the run's folder.
         people: a folder with a sub-folder of photos, or a video, for each person.
         start: a folder of weights to go on from.
+        perceptual, adversarial: the weights of those losses. At 0 their networks are not run.
+        echo: how often each batch is used.
         unaided: the share of pairs that get no rendered prior.
     """
 
@@ -72,16 +75,19 @@ class Fsgan(Recipe):
         people: str | None = None,
         start: str | None = None,
         rate: float = 2e-3,
+        perceptual: float = 1.5,
         adversarial: float = 0.15,
+        echo: int = 1,
         unaided: float = 0.15,
     ):
         self.people = People.load(setup, cache, people)
         self.each = batch_size // len(self.people.groups)
         if self.each < 1:
             raise OptionError(f"batch_size is at least {len(self.people.groups)}, not {batch_size}")
-        self.device, self.adversarial, self.unaided = setup.device, adversarial, unaided
+        self.device, self.unaided, self.echo = setup.device, unaided, Echo(self.fresh, echo)
         self.chances = [group.chances for group in self.people.groups]
-        self.reenactor, self.labeller, self.judges = Reenactor(), Labeller(setup.device), Judges(setup.device)
+        self.reenactor, self.labeller = Reenactor(), Labeller(setup.device)
+        self.judges = Judges(setup.device, perceptual, adversarial)
         if start:
             self.reenactor.load_state_dict(load_file(Path(start, f"{NAME}.safetensors")))
         self.reenactor.to(setup.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -102,6 +108,9 @@ class Fsgan(Recipe):
         return joined(sources, WIDE), joined(targets, WIDE)
 
     def batch(self) -> Batch:
+        return replace(self.echo(), seen={})
+
+    def fresh(self) -> Batch:
         head, (source, target), few = self.people.head, self.pairs(), slice(None, None, 4)
         count, one = len(source.params), (1, 1, 1)
         chance = Chance(count, self.device)
@@ -158,18 +167,18 @@ class Fsgan(Recipe):
         return {
             "pixels": 4 * errors[:-count].mean(),
             "stepwise": errors[-count:].mean(),
-            "perceptual": 1.5 * self.judges.perceptual(fake, batch.targets),
+            **self.judges.compared(fake, batch.targets),
             "facial": facial,
             "identity": 0.3 * distances.mean(),
-            "mask": 0.3 * surprise.mean(),
-            "adversarial": self.adversarial * min(5 * self.progress, 1) * self.judges.fooled(fake),
+            "mask": 0.5 * surprise.mean(),
+            **self.judges.fooled(fake, self.progress),
         }
 
     def sheet(self) -> Tensor:
         """Rows: sources, priors, results, results with no prior, their classes, and targets."""
         with torch.random.fork_rng(range(torch.cuda.device_count())):
             torch.manual_seed(0)
-            batch = self.batch()
+            batch = self.fresh()
         count = len(batch.targets) - len(batch.around)
         rows = slice(0, count, max(count // 8, 1))
         source, marks, prior, trust = (one[rows] for one in batch.inputs)

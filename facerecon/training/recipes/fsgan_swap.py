@@ -29,6 +29,7 @@ from facerecon.synthesis.fsgan.networks import (
     to_tone,
 )
 from facerecon.synthesis.fsgan.poses import crop_landmarks
+from facerecon.training.echo import Echo
 from facerecon.training.face_losses import Judges, Labeller, muon
 from facerecon.training.occluders import blobs, occluded, textures
 from facerecon.training.people import People, joined
@@ -38,27 +39,36 @@ from facerecon.training.synthetic.chance import Chance, blur
 from facerecon.training.synthetic.degrade import degraded, graded
 from facerecon.training.views import Views
 
+_HALF = slice(None, None, 2)
+
+
+@dataclass
+class Portraits:
+    """B portraits in the networks' crops, and other people's faces on half of them."""
+
+    pictures: Tensor
+    classes: Tensor
+    chips: Tensor
+    pasted: Tensor
+    mask: Tensor
+    """Where those go."""
+    blended: Tensor
+    """The Poisson solutions."""
+
 
 @dataclass
 class Batch:
-    """B portraits in the networks' crops."""
-
-    pictures: Tensor
-    face: Tensor
-    """(B, 1, S, S) their face masks."""
-    valid: Tensor
-    """Those, with holes."""
-    chips: Tensor
+    portraits: Portraits
     covered: Tensor
-    """The pictures behind occluders, and through a poor camera."""
+    """All of them behind occluders, and through a poor camera."""
     classes: Tensor
     """What those show."""
-    pasted: Tensor
-    """Other people's faces on the same heads."""
-    mask: Tensor
-    """Where they go."""
-    blended: Tensor
-    """The Poisson solutions."""
+    pictures: Tensor
+    """The half that is inpainted, and blended into."""
+    face: Tensor
+    """Their face masks."""
+    valid: Tensor
+    """Those, with holes."""
     seen: dict[str, Tensor] = field(default_factory=dict)
 
 
@@ -69,6 +79,8 @@ class FsganSwap(Recipe):
         cache: where the photos' fits are kept; by default in the run's folder.
         people: a folder with a sub-folder of photos, or a video, for each person.
         start: a folder of weights to go on from.
+        perceptual, adversarial: the weights of those losses. At 0 their networks are not run.
+        echo: how often each batch is used.
     """
 
     minutes = 120
@@ -83,15 +95,17 @@ class FsganSwap(Recipe):
         people: str | None = None,
         start: str | None = None,
         rate: float = 2e-3,
+        perceptual: float = 2.0,
         adversarial: float = 0.05,
+        echo: int = 1,
     ):
         self.people = People.load(setup, cache, people)
         self.each = batch_size // (len(self.people.groups) + 1)
         if self.each < 1:
             raise OptionError(f"batch_size is at least {len(self.people.groups) + 1}, not {batch_size}")
-        self.device, self.adversarial = setup.device, adversarial
+        self.device, self.echo = setup.device, Echo(self.portraits, echo)
         self.chances = [group.chances for group in self.people.groups]
-        self.labeller, self.judges = Labeller(setup.device), Judges(setup.device)
+        self.labeller, self.judges = Labeller(setup.device), Judges(setup.device, perceptual, adversarial)
         self.segmenter, self.inpainter, self.blender = Segmenter(), Inpainter(), Blender()
         trained = dict(zip(self.exports, (self.segmenter, self.inpainter, self.blender), strict=True))
         for name, network in trained.items():
@@ -102,7 +116,7 @@ class FsganSwap(Recipe):
         generators = muon(nn.ModuleList(trained.values()), rate)
         self.optimisers = {"generators": generators, "critic": self.judges.optimiser}
 
-    def portraits(self) -> Views:
+    def views(self) -> Views:
         """Photos as they are, twice as many as the views of each other group."""
         chance, photos = Chance(self.each, self.device), self.people.photos
         who = chance.pick(self.chances[0], 2).flatten()
@@ -116,67 +130,75 @@ class FsganSwap(Recipe):
             )
         return joined(parts, WIDE)
 
-    def batch(self) -> Batch:
-        views, one = self.portraits(), (1, 1, 1)
-        chance = Chance(len(views.params), self.device)
+    def portraits(self) -> Portraits:
+        views = self.views()
         classes, _, _ = self.labeller(middle(views.pictures))
-        wide = graded(views.pictures.contiguous())
-        pictures, face = middle(wide), ramp(classes[:, FACE], 0.4, 0.6)
-        skin = (pictures * face).sum((2, 3), keepdim=True) / (face.sum((2, 3), keepdim=True) + 1)
-        covered, cover = occluded(pictures, skin)
-        classes = classes * (1 - cover) + F.pad(cover, (0, 0, 0, 0, 0, 2))
-        # A reenacted face lacks its rim, and what hair or glasses hid.
-        inner = blur(face, 7) + 0.12 * chance.clouds(1, SIZE, (4, 8)) - chance.uniform(0.3, 0.9, *one)
-        holes = (blobs(chance, SIZE) * chance.coin(0.6, *one)).maximum(
-            cover.roll(1, 0) * chance.coin(0.3, *one)
-        )
-        valid = face * ramp(inner, 0, 0.08) * (1 - holes)
-
-        moves = repose(self.people.head, views.params.map(lambda value: value.roll(1, 0)), views.params, WIDE)
-        layers = torch.cat([wide, F.pad(face, (MARGIN,) * 4)], 1).roll(1, 0)
+        wide, face = graded(views.pictures.contiguous()), ramp(classes[:, FACE], 0.4, 0.6)
+        params, givers = views.params[_HALF], views.params.map(lambda value: value.roll(1, 0))[_HALF]
+        moves = repose(self.people.head, givers, params, WIDE)
+        layers = torch.cat([wide, F.pad(face, (MARGIN,) * 4)], 1).roll(1, 0)[_HALF]
         lent, there = warped(layers, middle(moves.flow)).split([3, 1], 1)
-        pasted = self.inpainter(lent, ramp(there * middle(moves.seen), 0.5, 1), face).clamp(0, 1)
-        # In use, the mask also ends at the mesh's temples, on bare skin.
-        mask = ramp(inner + 0.25, 0, 0.04) * face * (1 - cover)
-        chips = chip_grid(crop_landmarks(self.people.head, views.params), SIZE)
-        blended = poisson_blend(pasted, pictures, mask)
+        pasted = self.inpainter(lent, ramp(there * middle(moves.seen), 0.5, 1), face[_HALF]).clamp(0, 1)
+        # In use, the mask also ends on bare skin, at the mesh's temples, and at what covers the face.
+        mask, pictures = _gnawed(face[_HALF], 0.05, 0.65, 0.3), middle(wide).clone()
+        chips = chip_grid(crop_landmarks(self.people.head, params), SIZE)
+        return Portraits(pictures, classes, chips, pasted, mask, poisson_blend(pasted, pictures[_HALF], mask))
+
+    def batch(self) -> Batch:
+        portraits = self.echo()
+        pictures, face = portraits.pictures, ramp(portraits.classes[:, FACE], 0.4, 0.6)
+        chance, lit = Chance(len(pictures), self.device), graded(pictures)
+        skin = (lit * face).sum((2, 3), keepdim=True) / (face.sum((2, 3), keepdim=True) + 1)
+        covered, cover = occluded(lit, skin)
+        classes = portraits.classes * (1 - cover) + F.pad(cover, (0, 0, 0, 0, 0, 2))
         covered = degraded(covered.contiguous(), chance.scale(64, 600).clamp(max=SIZE))
-        mirror = chance.coin(0.5, *one)
+        mirror = chance.coin(0.5, 1, 1, 1)
         covered, classes = (torch.where(mirror, maps.flip(3), maps) for maps in (covered, classes))
-        return Batch(pictures, face, valid, chips, covered, classes, pasted, mask, blended)
+        # A reenacted face lacks its rim, and what hair or glasses hid.
+        return Batch(
+            portraits, covered, classes, pictures[_HALF], face[_HALF], _gnawed(face[_HALF], 0.5, 0.95, 0.7)
+        )
 
     def losses(self, optimiser: str, batch: Batch) -> dict[str, Tensor]:
         if optimiser == "critic":
             return self.judges.critic_losses(batch.seen["fake"], batch.pictures)
-        completed = batch.pictures.lerp(self.inpainter(batch.pictures, batch.valid, batch.face), batch.face)
-        blended = self.blender(batch.pasted, batch.pictures, batch.mask)
-        half = slice(None, None, 2)
-        fake = batch.seen["fake"] = torch.cat([completed[half], blended[half]])
-        facial, _ = self.judges.facial(completed[half], batch.pictures[half], batch.chips[half])
+        real, given = batch.pictures, batch.portraits
+        completed = real.lerp(self.inpainter(real, batch.valid, batch.face), batch.face)
+        blended = self.blender(given.pasted, real, given.mask)
+        fake = batch.seen["fake"] = torch.cat([completed, blended])
+        facial = {}
+        if weight := self.judges.perceptual / 4:
+            facial["facial"] = weight * self.judges.facial(completed, real, given.chips)[0]
         return {
             "segmentation": F.cross_entropy(self.segmenter(batch.covered), batch.classes),
-            "inpainting": 10 * (completed - batch.pictures).abs().mean(),
-            "perceptual": 2 * self.judges.perceptual(completed, batch.pictures),
-            "facial": 0.5 * facial,
-            "blending": 30 * (blended - batch.blended).abs().mean(),
-            "adversarial": self.adversarial * min(5 * self.progress, 1) * self.judges.fooled(fake),
+            "inpainting": 10 * (completed - real).abs().mean(),
+            **facial,
+            "blending": 30 * (blended - given.blended).abs().mean(),
+            **self.judges.compared(completed, real),
+            **self.judges.fooled(fake, self.progress),
         }
 
     def sheet(self) -> Tensor:
         """Rows: covered faces and their classes; holed and completed; pasted, blended and Poisson's."""
-        with torch.random.fork_rng(range(torch.cuda.device_count())):
-            torch.manual_seed(0)
-            batch = self.batch()
+        batch = self.batch()
+        real, given = batch.pictures, batch.portraits
         rows = [
-            batch.covered,
-            self.segmenter(batch.covered).softmax(1),
-            batch.pictures * batch.valid,
-            self.inpainter(batch.pictures, batch.valid, batch.face) * batch.face,
-            batch.pictures.lerp(batch.pasted, batch.mask),
-            self.blender(batch.pasted, batch.pictures, batch.mask),
-            batch.blended,
+            batch.covered[_HALF],
+            self.segmenter(batch.covered[_HALF]).softmax(1),
+            real * batch.valid,
+            self.inpainter(real, batch.valid, batch.face) * batch.face,
+            real.lerp(given.pasted, given.mask),
+            self.blender(given.pasted, real, given.mask),
+            given.blended,
         ]
-        return torch.stack(rows)[:, :: max(len(batch.face) // 8, 1)].clamp(0, 1)
+        return torch.stack(rows)[:, :8].clamp(0, 1)
+
+
+def _gnawed(masks: Tensor, least: float, most: float, holed: float) -> Tensor:
+    """(B, 1, S, S) masks cut at a random level of their blur, and a share of them with a hole."""
+    chance, one = Chance(len(masks), masks.device), (1, 1, 1)
+    inner = blur(masks, 7) + 0.12 * chance.clouds(1, SIZE, (4, 8)) - chance.uniform(least, most, *one)
+    return masks * ramp(inner, 0, 0.06) * (1 - blobs(chance, SIZE) * chance.coin(holed, *one))
 
 
 def poisson_blend(pasted: Tensor, target: Tensor, mask: Tensor) -> Tensor:
