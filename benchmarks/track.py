@@ -6,7 +6,6 @@ python benchmarks/track.py CLIPS [--time | --transfer SOURCE | --people LONDON]
 import argparse
 import copy
 import itertools
-import os
 import subprocess
 import sys
 import tempfile
@@ -84,10 +83,11 @@ def steadiness(clips: list[Path]) -> None:
             lips, raw_lips = mesh_lips(heads), gap(raw, [13], [14])
             lids, blink = gap(raw, [386], [374]), [head.expression["eyeBlinkLeft"] for head in heads]
             print(
-                f"{clip.stem:15} {mode:6} {jitter(marks):.3f} ({jitter(marks) / jitter(raw):.2f}); {stray:.2f}; "
+                f"{clip.stem:15} {mode:6} {jitter(marks):.3f} ({jitter(marks) / jitter(raw):.2f});",
+                f"{stray:.2f};",
                 f"{np.corrcoef(lips, raw_lips)[0, 1]:.3f}, {lips.min():4.1f} ({raw_lips.min():4.1f}), "
-                f"{lips.max():4.1f} ({raw_lips.max():4.1f}); {blink[lids.argmin()]:.2f} at {lids.min():.1f} mm, "
-                f"{np.median(blink):.2f}"
+                f"{lips.max():4.1f} ({raw_lips.max():4.1f}); "
+                f"{blink[lids.argmin()]:.2f} at {lids.min():.1f} mm, {np.median(blink):.2f}",
             )
 
 
@@ -150,15 +150,11 @@ def enlarged(clip: Path, path: Path, count: int) -> Path:
 
 
 def command(*arguments: object) -> tuple[float, float]:
-    """The seconds and the peak megabytes of one run."""
+    """The seconds and the peak megabytes of one run, on Linux. `getrusage` would count this process's too."""
+    code = "from facerecon.cli import program; assert not program(); print(open('/proc/self/status').read())"
     start = time.perf_counter()
-    child = subprocess.Popen(
-        [sys.executable, "-m", "facerecon", *map(str, arguments)], stdout=subprocess.DEVNULL
-    )
-    _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        raise SystemExit(f"facerecon {arguments[0]} failed")
-    return time.perf_counter() - start, usage.ru_maxrss / 1024
+    status = subprocess.check_output([sys.executable, "-c", code, *map(str, arguments)], text=True)
+    return time.perf_counter() - start, int(status.partition("VmHWM:")[2].split()[0]) / 1024
 
 
 def speed(clip: Path, folder: Path) -> None:
@@ -167,9 +163,8 @@ def speed(clip: Path, folder: Path) -> None:
     for path, overlay in ((short, False), (long, False), (short, True)):
         start = time.perf_counter()
         count = len(facerecon.track(path, folder / "out", overlay=overlay))
-        print(
-            f"track, {count} frames of 720p, overlay {overlay}: {count / (time.perf_counter() - start):.0f} a second"
-        )
+        rate = count / (time.perf_counter() - start)
+        print(f"track, {count} frames of 720p, overlay {overlay}: {rate:.0f} a second")
     tracker, frames = facerecon.Tracker(), list(Video(short))
     tracker.update(frames[0].photo)
     start = time.perf_counter()

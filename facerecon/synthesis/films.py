@@ -1,5 +1,6 @@
 """A method's drawings for every frame of a video."""
 
+import itertools
 import os
 import warnings
 from collections.abc import Callable, Generator, Iterator
@@ -48,9 +49,11 @@ class Film:
         check_video_suffix(path.suffix)
         if path.exists() and path.samefile(self.video.path):
             raise OptionError(f"{path}: the result would overwrite its own video")
-        with write_video(path, self.video, generated=True) as add, closing(self._frames()) as frames:
-            for frame, pixels in progress(frames, self.video.count, "drawing"):
-                add(pixels, frame)
+        with closing(self._frames()) as frames:
+            first = next(frames)  # Most errors come here, before any folder is made.
+            with write_video(path, self.video, generated=True) as add:
+                for frame, pixels in progress(itertools.chain([first], frames), self.video.count, "drawing"):
+                    add(pixels, frame)
         return path
 
     def _frames(self) -> Generator[tuple[Frame, np.ndarray], None, None]:

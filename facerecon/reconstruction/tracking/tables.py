@@ -1,6 +1,5 @@
 """A track as CSV: facerecon's own table, and Live Link Face's."""
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -56,7 +55,8 @@ def live_link_rows(
     for time, row, turn, (left, right) in zip(times, weights, head, eyes, strict=True):
         seconds, frames = divmod(round(time * rate * 1000), rate * 1000)
         code = f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}:{frames / 1000:06.3f}"
-        turns = np.array([*turn, *left, 0, *right, 0]) * (math.pi / 180)
+        # As in the app's recordings, each eye's angles go with the other side's weights, and pitch is down.
+        turns = np.radians([-turn[0], *turn[1:], *-right, 0, *-left, 0])
         yield [code, str(len(order) + len(turns)), *_numbers(row[order]), *_numbers(turns)]
 
 
