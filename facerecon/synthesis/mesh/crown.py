@@ -1,4 +1,4 @@
-"""The skull that the drape lacks: it ends flat at the outline, so a large turn leaves a narrow head."""
+"""The skull that the drape lacks: it ends flat at the outline, so from the front a head is narrow."""
 
 from dataclasses import replace
 
@@ -10,7 +10,7 @@ from facerecon.fitting.texture.morphology import blurred, least_within, ramp
 from facerecon.perception.masks import person_mask
 from facerecon.synthesis.mesh.carrying import Carrier
 from facerecon.synthesis.subjects import Subject
-from facerecon.synthesis.windows import Layer, Window, spread
+from facerecon.synthesis.windows import Layer, Window
 
 _THICKNESSES = 0.004 * torch.arange(9)
 """Metres."""
@@ -52,31 +52,3 @@ def crowned(picture: Tensor, carrier: Carrier, person: Layer, turn: Tensor) -> T
     softness = max(round(0.001 * head.resolution * head.window.zoom), 2)
     edge = ramp(blurred(shell.fragments.index[:, None].ge(0).float(), softness), 0.5, 1)
     return picture.lerp(colour, drawn * edge * ramp(opacity, 0.5, 0.9) * carrier.borrowed.max())
-
-
-def backed(picture: Tensor, carrier: Carrier, person: Layer, flow: Tensor, drawn: Tensor) -> Tensor:
-    """(1, 3, H, W) a head that has turned away, with hair and nape where its skull lies over the background.
-
-    `flow` (H, W, 2) is the drape's, and `drawn` (1, 1, H, W) is where the mesh shows in its place.
-    """
-    subject, head = carrier.subject, carrier.head
-    topology, skin = subject.model.topology, subject.skin
-    x, y, z = subject.model.shape.mean.split(1, 1)
-    ears = topology.vertex_mask("left_ear", "right_ear")[topology.triangles].all(1)
-    near = ramp(x if head.yaw < 0 else -x, 0, 0.01) * ramp(y + 0.5 * z.clamp_min(-0.02), -0.09, -0.08)
-    scalp = ramp(y - 0.4 * z, -0.025, 0.005)
-    skull = replace(head, triangles=topology.triangles[~ears])
-    near, scalp = skull.draw(torch.cat([near, scalp], 1)).split(1, 1)
-    millimetre = head.resolution * head.window.zoom / 1000
-    near = ramp(blurred(near, max(round(1.5 * millimetre), 2)), 0.4, 0.8)
-
-    hair = ramp(least_within(person.values, 3), 0.9, 1) * (1 - skin.possible)
-    hair[..., hair.shape[2] // 2 :, :] = 0  # Further down it may be clothes.
-    maps = Layer(torch.cat([skin.sure, hair], 1), skin.affine).at(flow) * (1 - drawn)
-    sure, hair = maps.split(1, 1)
-    nape, crown = (spread(picture, weights, 4 * millimetre) for weights in (sure, hair + 0.02 * sure))
-    # The hair just in front lends its grain.
-    grain = (picture - spread(picture, hair, 2 * millimetre)) * hair
-    grain = grain.roll(round(18 * millimetre) * (1 if head.yaw < 0 else -1), 3)
-    hole = near * ramp(person.at(flow), 0.98, 0.8) * (1 - sure) * (1 - drawn)
-    return picture.lerp(nape.lerp(crown + grain, scalp), hole)

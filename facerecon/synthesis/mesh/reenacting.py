@@ -13,7 +13,7 @@ from facerecon.fitting.texture.morphology import greatest_within, ramp
 from facerecon.geometry.camera import Camera, facing_camera
 from facerecon.geometry.rotations import matrix_to_rotvec, rotation_from_z
 from facerecon.synthesis.mesh.carrying import Carrier, Head, driven_landmarks, shading
-from facerecon.synthesis.mesh.crown import backed, crowned, person_layer
+from facerecon.synthesis.mesh.crown import crowned, person_layer
 from facerecon.synthesis.mesh.drape import Drape, lay_drape
 from facerecon.synthesis.mesh.expressions import driven_expression
 from facerecon.synthesis.pasting import Drawing
@@ -84,8 +84,6 @@ def redraw(source: Subject, posed: FaceParams, marks: Tensor, yaw: float, lender
     picture = _smoothed(picture, flow.lerp(carrier.flows[0], shown[0, 0, ..., None]) * window.zoom)
     if person:
         picture = crowned(picture, carrier, person, after.R[0])
-    elif (away := min((abs(yaw) - abs(source.yaw) - 20) / 8, 1)) > 0:
-        picture = picture.lerp(backed(picture, carrier, person_layer(source), flow, shown), away)
     carrier.fill_mouth(picture, lender)
     return Drawing(window, picture, ramp(cloth.draw(follows), 0, 0.01))
 
