@@ -146,7 +146,7 @@ class Segmenter(_HalfSize):
 
     def face(self, pictures: Tensor) -> Tensor:
         """(B, 1, S, S) the mask of the face."""
-        return ramp(self(pictures).softmax(1)[:, FACE], 0.35, 0.65)
+        return ramp(self(pictures).softmax(1)[:, FACE], 0.5, 0.8)
 
 
 class Inpainter(_HalfSize):
