@@ -2,7 +2,8 @@ import pytest
 import torch
 
 from facerecon.errors import OptionError
-from facerecon.renderers.gar.weights import SHIPPED, load_networks
+from facerecon.nn.trained import SHIPPED
+from facerecon.renderers.gar.weights import load_networks
 from facerecon.training import fitted
 from facerecon.training.fitted import FittedPhotos
 from facerecon.training.recipe import Setup

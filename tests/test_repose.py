@@ -17,9 +17,9 @@ from facerecon.geometry.camera import facing_camera
 from facerecon.geometry.rotations import matrix_to_angles
 from facerecon.io.pictures import SOURCE_TYPE, to_image
 from facerecon.nn.discriminators import AutoEncoderDiscriminator
+from facerecon.nn.trained import SHIPPED
 from facerecon.perception.identity import SAME_PERSON, embed_faces
 from facerecon.renderers.gar import Look
-from facerecon.renderers.gar.weights import SHIPPED
 from facerecon.synthesis import reposing
 from facerecon.synthesis.faceid_gan.drawing import generate
 from facerecon.synthesis.faceid_gan.weights import load_networks

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from facerecon.devices import has_bf16
 
@@ -21,6 +21,26 @@ def orthogonalised(matrices: Tensor) -> Tensor:
         gram = x @ x.mT
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
     return x.mT if tall else x
+
+
+def styled_groups(network: nn.Module, rate: float) -> list[dict[str, Any]]:
+    """Muon's groups for a network with modulated layers: its wide matrices, and all else."""
+
+    def wide(name: str, weight: Tensor) -> bool:
+        injects = name.endswith(("scale.weight", "shift.weight"))
+        return weight.ndim > 1 and min(weight.shape[:2]) >= 12 and name.endswith("weight") and not injects
+
+    return [
+        {
+            "params": [
+                weight for name, weight in network.named_parameters() if wide(name, weight) == matrices
+            ],
+            "matrices": matrices,
+            "weight_decay": 0.1 * matrices,
+            "lr": rate,
+        }
+        for matrices in (True, False)
+    ]
 
 
 class Muon(torch.optim.AdamW):

@@ -76,14 +76,15 @@ class _Block(nn.Module):
 
 
 class Generator(nn.Module):
-    """Draws heads of `size`² pixels on plain grey. `size` is one of `CONFIGS`."""
+    """Draws heads of `size`² pixels on plain grey. `size` is one of `CONFIGS`, or a `Config`."""
 
-    def __init__(self, size: int = 256, guides: int = GUIDE_CHANNELS):
+    def __init__(self, size: int | Config = 256, guides: int = GUIDE_CHANNELS):
         super().__init__()
-        if size not in CONFIGS:
+        if not isinstance(size, Config) and size not in CONFIGS:
             raise OptionError(f"the generator's size is one of {list(CONFIGS)}, not {size!r}")
-        self.size, self.config = size, CONFIGS[size]
+        self.config = size if isinstance(size, Config) else CONFIGS[size]
         widths = self.config.widths
+        self.size = 2 << len(widths)
         self.mapping = Mapping(self.config.latent, self.config.style, self.config.depth)
         self.constant = nn.Parameter(torch.randn(1, widths[0], 4, 4))
         self.blocks = nn.ModuleList(

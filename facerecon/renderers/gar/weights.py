@@ -1,22 +1,17 @@
-"""GAR's trained networks. They are for non-commercial use, and only GAR loads them."""
+"""GAR's trained networks."""
 
 import functools
-import os
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 
-from facerecon.errors import ModelError
 from facerecon.io.files import file_digest
-from facerecon.nn.blocks import frozen
 from facerecon.nn.perceptual import PerceptualNetwork
+from facerecon.nn.trained import load_trained, weights_folder
 from facerecon.renderers.gar.generator import Generator, generator_for
 from facerecon.renderers.gar.inverter import Inverter
 
-SHIPPED = Path(__file__).parents[2] / "assets" / "generative"
 NAMES = ("gar", "inverter", "features")
 
 
@@ -33,20 +28,13 @@ class Networks:
 
 def load_networks(device: torch.device) -> Networks:
     """The shipped networks, or those in the folder that `FACERECON_GAR` names."""
-    return _networks(Path(os.environ.get("FACERECON_GAR") or SHIPPED), device)
+    return _networks(weights_folder("GAR"), device)
 
 
 @functools.cache
-@torch.inference_mode(False)
 def _networks(folder: Path, device: torch.device) -> Networks:
     paths = [folder / f"{name}.safetensors" for name in NAMES]
-    try:
-        weights = [load_file(path) for path in paths]
-        with torch.random.fork_rng([]):
-            generator = generator_for(weights[0])
-            networks = generator, Inverter(generator.config.latent), PerceptualNetwork()
-        for network, values in zip(networks, weights, strict=True):
-            frozen(network, values, device)
-    except (OSError, SafetensorError, RuntimeError, ValueError) as error:
-        raise ModelError(f"{folder}: does not hold GAR's weights ({str(error).splitlines()[0]})") from error
-    return Networks(*networks, {path.name: file_digest(path) for path in paths})
+    generator = load_trained("GAR", paths[0], generator_for, device)
+    inverter = load_trained("GAR", paths[1], lambda _: Inverter(generator.config.latent), device)
+    features = load_trained("GAR", paths[2], lambda _: PerceptualNetwork(), device)
+    return Networks(generator, inverter, features, {path.name: file_digest(path) for path in paths})

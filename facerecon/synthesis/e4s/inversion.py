@@ -16,8 +16,9 @@ from facerecon.perception.dense import load_dense_network
 from facerecon.perception.identity import chip_grid
 from facerecon.renderers.gar.guides import draw_guides
 from facerecon.synthesis.e4s.losses import Judge, likeness_losses
-from facerecon.synthesis.e4s.networks import SIZE, load_networks, one_hot
+from facerecon.synthesis.e4s.networks import SIZE, one_hot
 from facerecon.synthesis.e4s.parsing import parse
+from facerecon.synthesis.e4s.weights import load_features, load_network
 from facerecon.synthesis.subjects import Subject, find_subjects
 
 MAX_STEPS = 10_000
@@ -47,7 +48,7 @@ class Inversion:
 
     def draw(self) -> Tensor:
         """(1, 3, 256, 256) sRGB, not clamped. The generator's noise is always the same."""
-        network, _ = load_networks(self.codes.device)
+        network = load_network(self.codes.device)
         chance = torch.Generator().manual_seed(0)
         noise = [torch.randn(one.shape, generator=chance).to(one) for one in network.generator.silence()]
         with quick_precision(self.codes.device):
@@ -82,7 +83,7 @@ def invert_subject(subject: Subject, *, steps: int = 0, guided: bool = True) -> 
 
 
 def encode(picture: Tensor, affine: Tensor, guides: Tensor) -> Inversion:
-    network, features = load_networks(picture.device)
+    network, features = load_network(picture.device), load_features(picture.device)
     labels = parse(picture)
     with quick_precision(picture.device):
         codes = network.encode(picture, features(picture), one_hot(labels))
@@ -94,7 +95,7 @@ def encode(picture: Tensor, affine: Tensor, guides: Tensor) -> Inversion:
 def optimised(inversion: Inversion, chips: Tensor, steps: int) -> Inversion:
     """With codes that lower the four likeness losses. `chips` is where the recogniser looks."""
     device, photo = chips.device, inversion.picture
-    judge = Judge(load_networks(device)[1], load_dense_network().to(device))
+    judge = Judge(load_features(device), load_dense_network().to(device))
     moving = replace(inversion, codes=inversion.codes.clone().requires_grad_())
     optimiser = torch.optim.Adam([moving.codes], 0.05)
     with quick_precision(device):

@@ -1,24 +1,17 @@
 """Regional GAN inversion (Liu et al. 2023): a face as a map of regions, and a texture code for each."""
 
-import functools
-import os
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from facerecon.bfm.regions import REGIONS
-from facerecon.errors import ModelError, OptionError
-from facerecon.nn.blocks import frozen
+from facerecon.errors import OptionError
 from facerecon.nn.modulated import SLOPE, Regional
-from facerecon.nn.perceptual import CHANNELS, PerceptualNetwork
+from facerecon.nn.perceptual import CHANNELS
 from facerecon.renderers.gar.generator import Generator
 from facerecon.renderers.gar.guides import GUIDE_CHANNELS
-from facerecon.renderers.gar.weights import SHIPPED
 
 SIZE = 256
 LAYERS = 14
@@ -126,35 +119,3 @@ class Rgi(nn.Module):
         picture = self.generator(layers, torch.cat([guides, masks], 1), noise)
         # A code holds its region's mean colour, which a small generator would spend most of a run on.
         return picture + region_fill((codes[..., -6:-3] + 4) / 8 - region_means(picture, masks), masks)
-
-
-def rgi_for(weights: Mapping[str, Tensor]) -> Rgi:
-    """A new network with as many mask-guided layers as a state dictionary has."""
-    return Rgi(int(weights["guided"]))
-
-
-def load_networks(device: torch.device) -> tuple[Rgi, PerceptualNetwork]:
-    """The shipped networks, frozen; or E4S's from the folder that `FACERECON_E4S` names."""
-    return _networks(Path(os.environ.get("FACERECON_E4S") or SHIPPED), device)
-
-
-@functools.cache
-@torch.inference_mode(False)
-def load_features(device: torch.device) -> PerceptualNetwork:
-    with torch.random.fork_rng([]):
-        features = PerceptualNetwork()
-    frozen(features, load_file(SHIPPED / "features.safetensors"), device)
-    return features
-
-
-@functools.cache
-@torch.inference_mode(False)
-def _networks(folder: Path, device: torch.device) -> tuple[Rgi, PerceptualNetwork]:
-    try:
-        weights = load_file(folder / "e4s.safetensors")
-        with torch.random.fork_rng([]):
-            network = rgi_for(weights)
-        frozen(network, weights, device)
-    except (OSError, SafetensorError, RuntimeError, KeyError) as error:
-        raise ModelError(f"{folder}: does not hold E4S's weights ({str(error).splitlines()[0]})") from error
-    return network, load_features(device)

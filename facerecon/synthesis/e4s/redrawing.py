@@ -18,8 +18,8 @@ from facerecon.synthesis import mesh
 from facerecon.synthesis.e4s.inversion import Inversion, encode, invert_subject
 from facerecon.synthesis.e4s.networks import SIZE, one_hot, region_fill, region_means
 from facerecon.synthesis.e4s.parsing import among
-from facerecon.synthesis.mesh.reenacting import _posed
-from facerecon.synthesis.mesh.swapping import _morphed
+from facerecon.synthesis.mesh.reenacting import driven_params
+from facerecon.synthesis.mesh.swapping import morphed_head
 from facerecon.synthesis.options import SwapOptions
 from facerecon.synthesis.pasting import Drawing
 from facerecon.synthesis.subjects import Subject
@@ -29,7 +29,7 @@ _SWAPPED = (*_FACE, "neck", "ears")
 
 
 def reenact(source: Subject, driver: Subject) -> Drawing:
-    drawing, posed = mesh.reenact(source, driver), _posed(source, driver)
+    drawing, posed = mesh.reenact(source, driver), driven_params(source, driver)
     points = posed.camera.transform(with_teeth(source.model, posed))
     driven = _encoded(drawing, source, points, posed.camera)
     return _finished(drawing, driven, driven, _unseen(source, points, posed.camera, driven.affine))
@@ -39,7 +39,10 @@ def swap(source: Subject, target: Subject, options: SwapOptions) -> Drawing:
     camera, own = target.params.camera, invert_subject(target)
 
     def driven_by(options: SwapOptions) -> tuple[Drawing, Inversion, Tensor]:
-        drawing, points = mesh.swap(source, target, options), _morphed(source, target, options).points[None]
+        drawing, points = (
+            mesh.swap(source, target, options),
+            morphed_head(source, target, options).points[None],
+        )
         return drawing, _encoded(drawing, target, points, camera), points
 
     drawing, driven, points = driven_by(options)

@@ -9,11 +9,10 @@ from torch.nn import functional as F
 from facerecon.bfm import FaceParams, MorphableModel
 from facerecon.geometry.view import WIDE_EXTENT, head_affines
 from facerecon.nn.blocks import quiet_linear
-from facerecon.nn.modulated import Mapping
 from facerecon.perception import regressor_network
 from facerecon.perception.identity import chip_grid, embed_stages
 from facerecon.renderers.gar import generator as gar
-from facerecon.renderers.gar.guides import GUIDE_CHANNELS, draw_guides
+from facerecon.renderers.gar.guides import draw_guides
 
 SIZE, EXTENT = 128, 0.24
 """The pixels and metres across an aligned face."""
@@ -115,14 +114,7 @@ class Generator(gar.Generator):
     """GAR's layers, at 128² and narrower. It has no encoder, and never sees a pixel of the person."""
 
     def __init__(self) -> None:
-        nn.Module.__init__(self)
-        self.size, self.config, widths = SIZE, _CONFIG, _CONFIG.widths
-        self.mapping = Mapping(_CONFIG.latent, _CONFIG.style, _CONFIG.depth)
-        self.constant = nn.Parameter(torch.randn(1, widths[0], 4, 4))
-        self.blocks = nn.ModuleList(
-            gar._Block(widths[max(level - 1, 0)], width, _CONFIG.style, GUIDE_CHANNELS, doubles=level > 0)
-            for level, width in enumerate(widths)
-        )
+        super().__init__(_CONFIG)
 
     def draw(self, features: Tensor, traits: Tensor, guides: Tensor, noise: list[Tensor]) -> Tensor:
         """(B, 3, 128, 128) sRGB on grey, not clamped, of people's features and traits in `face_guides`."""

@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 
 from facerecon.errors import ModelError
 from facerecon.nn.blocks import frozen
-from facerecon.renderers.gar.weights import SHIPPED
+from facerecon.nn.trained import SHIPPED
 from facerecon.synthesis.fsgan.networks import Blender, Inpainter, Reenactor, Segmenter
 
 

@@ -27,7 +27,7 @@ _PIVOT = (0.0, -0.035, 0.01)
 
 
 def reenact(source: Subject, driver: Subject) -> Drawing:
-    posed = _posed(source, driver)
+    posed = driven_params(source, driver)
     if (turn := degrees_apart(source.params, posed)) > MAX_TURN:
         raise OptionError(
             f"the heads in {source.photo.name} and {driver.photo.name} are turned {turn:.0f} degrees apart, "
@@ -88,7 +88,7 @@ def redraw(source: Subject, posed: FaceParams, marks: Tensor, yaw: float, lender
     return Drawing(window, picture, ramp(cloth.draw(follows), 0, 0.01))
 
 
-def _posed(source: Subject, driver: Subject) -> FaceParams:
+def driven_params(source: Subject, driver: Subject) -> FaceParams:
     """The source in the driver's pose and expression."""
     return turned_on_neck(source, driver.params).replace(expression=driven_expression(source, driver))
 

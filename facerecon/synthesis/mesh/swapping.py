@@ -28,7 +28,7 @@ def swap(source: Subject, target: Subject, options: SwapOptions) -> Drawing:
             f"the heads in {source.photo.name} and {target.photo.name} are turned {turn:.0f} degrees apart, "
             f"and the method mesh swaps across at most {MAX_TURN}"
         )
-    head = _morphed(source, target, options)
+    head = morphed_head(source, target, options)
     window, giver = head.window, Carrier(source, head)
     share, own = target.skin.matte(window)
     skin = source.skin
@@ -57,7 +57,7 @@ def swap(source: Subject, target: Subject, options: SwapOptions) -> Drawing:
     return Drawing(window, window.picture + skin_now - own, share)
 
 
-def _morphed(source: Subject, target: Subject, options: SwapOptions) -> Head:
+def morphed_head(source: Subject, target: Subject, options: SwapOptions) -> Head:
     """The target's head, with the source's features in the target's expression."""
     model, camera, surface = target.model, target.params.camera, surface_of(target.model)
     expression = driven_expression(source, target)

@@ -18,12 +18,13 @@ from facerecon.devices import quick_precision
 from facerecon.io.photos import Photo
 from facerecon.io.pictures import to_image, to_tensor
 from facerecon.nn.blocks import frozen
+from facerecon.nn.trained import SHIPPED
 from facerecon.synthesis.sam3d.finding import LARGEST_HEAD, Head
 from facerecon.synthesis.sam3d.networks import Inputs, Sam3d
 from facerecon.synthesis.sam3d.prior import network_inputs
 from facerecon.synthesis.sam3d.scaling import bicubic
 
-WEIGHTS = Path(__file__).parents[2] / "assets" / "generative" / "sam3d.safetensors"
+WEIGHTS = SHIPPED / "sam3d.safetensors"
 EIGHTFOLD_BELOW = 28
 """Smaller heads are restored at 8 times their size and others at 4, whichever scale is asked for: the
 network knows faces of one range of sizes in its output."""

@@ -20,10 +20,11 @@ from facerecon.perception.identity import chip_grid
 from facerecon.renderers.gar.guides import draw_guides, mirrored
 from facerecon.renderers.gar.weights import load_networks
 from facerecon.synthesis.e4s.losses import Appearance, Judge, likeness_losses
-from facerecon.synthesis.e4s.networks import SIZE, Rgi, load_features, one_hot
+from facerecon.synthesis.e4s.networks import SIZE, Rgi, one_hot
 from facerecon.synthesis.e4s.parsing import parser_input, region_labels
+from facerecon.synthesis.e4s.weights import load_features
 from facerecon.training.fitted import FittedPhotos
-from facerecon.training.muon import Muon
+from facerecon.training.muon import Muon, styled_groups
 from facerecon.training.recipe import Recipe, Setup, adamw
 from facerecon.training.synthetic.chance import Chance
 from facerecon.training.views import random_views
@@ -89,19 +90,15 @@ class E4s(Recipe):
         self.photos = FittedPhotos.load(setup, SIZE, cache)
         self.held = torch.arange(min(held_out, len(self.photos) // 4), device=setup.device)
         self.chances = self.photos.chances.index_fill(0, self.held, 0)
-        named = dict(self.rgi.named_parameters())
-        matrices = [name for name, p in named.items() if p.ndim > 1 and min(p.shape[:2]) >= 12]
-        matrices = [name for name in matrices if name.endswith("weight")]
-        matrices = [name for name in matrices if not name.endswith(("scale.weight", "shift.weight"))]
-        tuned = [name for name in matrices if name.startswith("generator") and ".read." not in name]
+        tuned, rest = styled_groups(self.rgi.generator, rate)
         groups = [
-            {"params": [named.pop(name) for name in tuned], "matrices": True, "lr": tuning * rate},
-            {"params": [named.pop(name) for name in matrices if name in named], "matrices": True},
-            {"params": [named.pop("inner"), named.pop("outer")]},
-            {"params": list(named.values()), "weight_decay": 0.0},
+            tuned | {"lr": tuning * rate},
+            rest,
+            *styled_groups(self.rgi.units, rate),
+            {"params": list(self.rgi.parameters(recurse=False)), "lr": rate, "weight_decay": 0.05},
         ]
         self.optimisers = {
-            "e4s": Muon([{"lr": rate, "weight_decay": 0.1} | group for group in groups], (0.8, 0.99)),
+            "e4s": Muon(groups, (0.8, 0.99)),
             "critics": adamw(critics, 1e-3, (0.0, 0.99)),
         }
 

@@ -31,7 +31,7 @@ from facerecon.synthesis.faceid_gan.networks import (
     face_guides,
 )
 from facerecon.synthesis.faceid_gan.weights import NAMES
-from facerecon.training.muon import Muon
+from facerecon.training.muon import Muon, styled_groups
 from facerecon.training.people import People
 from facerecon.training.recipe import Recipe, Setup, adamw
 from facerecon.training.synthetic.chance import Chance
@@ -151,13 +151,6 @@ class FaceIdGan(Recipe):
             with torch.no_grad():
                 self.classifier.calibrate(torch.cat([self.batch().statistics for _ in range(6)]))
 
-        named = dict(self.generator.named_parameters())
-        matrices = [name for name, p in named.items() if p.ndim > 1 and min(p.shape[:2]) >= 12]
-        matrices = [name for name in matrices if not name.endswith(("scale.weight", "shift.weight"))]
-        groups = [
-            {"params": [named.pop(name) for name in matrices], "matrices": True, "weight_decay": 0.1},
-            {"params": list(named.values()), "weight_decay": 0.0},
-        ]
         classes = [weight for weight in self.logits.parameters() if weight.ndim > 1]
         classifying = [
             {"params": [*self.classifier.parameters(), self.logits.shared], "lr": 3e-4},
@@ -165,7 +158,7 @@ class FaceIdGan(Recipe):
             {"params": classes, "lr": 0.05, "eps": 0.01},
         ]
         self.optimisers = {
-            "generator": Muon([group | {"lr": rate} for group in groups], (0.7, 0.99)),
+            "generator": Muon(styled_groups(self.generator, rate), (0.7, 0.99)),
             "discriminator": adamw(nn.ModuleList([self.discriminator, self.critic]), 8e-4, (0.3, 0.99)),
             "classifier": torch.optim.AdamW(classifying, betas=(0.5, 0.99), weight_decay=0, fused=True),
         }

@@ -20,7 +20,7 @@ from facerecon.renderers.gar.inverter import SIZE, Inverter, statistics
 from facerecon.training.codes import photo_codes
 from facerecon.training.consistency import Consistency, Quartets, draw_quartets
 from facerecon.training.fitted import FittedPhotos
-from facerecon.training.muon import Muon
+from facerecon.training.muon import Muon, styled_groups
 from facerecon.training.recipe import Recipe, Setup, adamw
 from facerecon.training.synthetic.chance import Chance
 from facerecon.training.views import edited, random_views
@@ -103,15 +103,8 @@ class Gar(Recipe):
         # A code cannot hold glasses sharply, and random codes would draw ghosts of them.
         self.chances = self.photos.chances * torch.where(self.photos.glasses, 0.1, 1.0)
         self.consistency = Consistency(self.head)
-        named = dict(self.generator.named_parameters())
-        matrices = [name for name, p in named.items() if p.ndim > 1 and min(p.shape[:2]) >= 12]
-        matrices = [name for name in matrices if not name.endswith(("scale.weight", "shift.weight"))]
-        groups = [
-            {"params": [named.pop(name) for name in matrices], "matrices": True, "weight_decay": 0.1},
-            {"params": list(named.values()), "weight_decay": 0.0},
-        ]
         self.optimisers = {
-            "generator": Muon([group | {"lr": rate} for group in groups], (0.7, 0.99)),
+            "generator": Muon(styled_groups(self.generator, rate), (0.7, 0.99)),
             "critics": adamw(critics, 1e-3, (0.0, 0.99)),
             "inverter": adamw(self.inverter, 3e-4, weight_decay=0.1),
         }
