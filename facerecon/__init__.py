@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     from facerecon.reconstruction.face import Face
     from facerecon.reconstruction.pipeline import reconstruct, reconstruct_many
     from facerecon.reconstruction.saved import load
+    from facerecon.reconstruction.tracking import Tracker, track
+    from facerecon.synthesis.e4s.editing import edit, region_map
+    from facerecon.synthesis.reposing import repose
     from facerecon.synthesis.sam3d.pipeline import upscale
     from facerecon.synthesis.transfer import reenact, swap
 
@@ -25,20 +28,30 @@ __all__ = [
     "NoFaceError",
     "NoFaceWarning",
     "PhotoError",
+    "Tracker",
+    "edit",
     "load",
     "reconstruct",
     "reconstruct_many",
     "reenact",
+    "region_map",
+    "repose",
     "swap",
+    "track",
     "upscale",
 ]
 
 _MODULES = {
     "Face": "reconstruction.face",
+    "edit": "synthesis.e4s.editing",
+    "region_map": "synthesis.e4s.editing",
     "load": "reconstruction.saved",
     "reconstruct": "reconstruction.pipeline",
     "reconstruct_many": "reconstruction.pipeline",
     "reenact": "synthesis.transfer",
+    "repose": "synthesis.reposing",
+    "track": "reconstruction.tracking",
+    "Tracker": "reconstruction.tracking",
     "swap": "synthesis.transfer",
     "upscale": "synthesis.sam3d.pipeline",
 }

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from facerecon.errors import OptionError
 from facerecon.reconstruction.options import check_choice
 
-METHODS = ("mesh",)
+METHODS = ("mesh", "e4s", "fsgan")
 """Each names a package here that is a `transfer.Method`. The first is the default."""
 FEATURES = ("brows", "eyes", "nose", "lips")
 """Those of `bfm.regions.REGIONS` that can be swapped alone."""
