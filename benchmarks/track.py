@@ -108,7 +108,7 @@ def stillness(clips: list[Path], folder: Path, noise: float) -> None:
         print(f"still, noise {noise}, {mode}:", *map("{} {:.4f}".format, STILL, np.max(values, 0)))
 
 
-def people(london: Path, count: int | None, recognise: bool) -> None:
+def people(london: Path, count: int | None) -> None:
     """Who is followed after a neutral, frontal photo of the London Set and five empty frames."""
 
     def photo(person: str, view: str) -> np.ndarray:
@@ -122,7 +122,7 @@ def people(london: Path, count: int | None, recognise: bool) -> None:
 
     names, followed = sorted(path.name[:3] for path in london.glob("*_neutral_front.jpg"))[:count], Counter()
     for name, other in zip(names, names[1:] + names[:1], strict=True):
-        first, front = Follower(torch.device("cpu"), None, recognise), photo(name, "neutral_front")
+        first, front = Follower(torch.device("cpu"), None), photo(name, "neutral_front")
         for step, pixels in enumerate([front] + [0 * front] * 5):
             first.see(read_photo(pixels), step / 25)
         for who, person in (("the same", name), ("another", other)):
@@ -194,7 +194,6 @@ def main() -> None:
     parser.add_argument("--time", action="store_true", help="time tracking, and measure its memory")
     parser.add_argument("--transfer", type=Path, metavar="SOURCE", help="time swap and reenact of this photo")
     parser.add_argument("--people", type=Path, metavar="LONDON", help="count who is followed after a gap")
-    parser.add_argument("--recognise", action="store_true")
     parser.add_argument("--methods", nargs="+", default=METHODS)
     args = parser.parse_args()
     clips = sorted(filter(is_video, args.clips.iterdir()))[: args.count]
@@ -202,7 +201,7 @@ def main() -> None:
         if args.time:
             speed(clips[0], Path(folder))
         elif args.people:
-            people(args.people, args.count, args.recognise)
+            people(args.people, args.count)
         elif args.transfer:
             transfer(clips, args.transfer, args.methods, Path(folder))
         else:

@@ -4,6 +4,7 @@ import json
 import runpy
 import sys
 import threading
+import warnings
 import weakref
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from PIL import Image
 
 import facerecon
 from facerecon.cli import main
-from facerecon.errors import NoFaceError, OptionError, OtherFaceWarning, TurnedFaceWarning
+from facerecon.errors import DownloadError, NoFaceError, OptionError, OtherFaceWarning, TurnedFaceWarning
 from facerecon.io.pictures import SOURCE_TYPE
 from facerecon.io.video import Video
 from facerecon.perception.threads import ahead, in_order
@@ -174,13 +175,20 @@ def test_after_a_cut_only_the_same_person_is_followed_and_without_lag(acted, por
     assert heads[3].expression is None
 
 
-def test_the_recogniser_is_used_only_on_request(acted, portrait, monkeypatch):
-    frames = portrait, acted(), portrait
-    stream = facerecon.Tracker(recognise=True, device="cpu")
-    assert [stream(frame).tracked for frame in frames] == [True, False, True]
-    monkeypatch.setattr(likeness, "embed_faces", None)
+def test_the_recogniser_is_needed_only_for_an_unfamiliar_face(acted, portrait, monkeypatch):
+    lit = (portrait * np.linspace(0.2, 1, 256)[:, None] ** 2)[:, ::-1].astype(np.uint8)
+    frames, stream = (portrait, EMPTY, portrait, acted(), lit), facerecon.Tracker(device="cpu")
+    assert [stream(frame).tracked for frame in frames] == [True, False, True, False, True]
+
+    def offline(chips):
+        raise DownloadError("no index")
+
+    monkeypatch.setattr(likeness, "embed", offline)
     again = facerecon.Tracker(person=stream.face, device="cpu")
-    assert [again(frame[:, ::-1]).tracked for frame in frames] == [True, False, True]
+    with warnings.catch_warnings(action="error", category=OtherFaceWarning):
+        assert [again(frame).tracked for frame in frames[:3]] == [True, False, True]
+    with pytest.warns(OtherFaceWarning, match="without the recogniser"):
+        assert [again(frame).tracked for frame in (acted(), lit, portrait)] == [False, False, True]
     assert np.allclose(again.face.shape, stream.face.shape, atol=1e-3)
 
 
@@ -268,7 +276,7 @@ def test_frames_that_a_method_refuses_are_left_and_counted(acted, portrait, tmp_
 
 def test_a_source_of_several_views_gives_the_nearest_or_all(acted, tmp_path, monkeypatch):
     video = film(tmp_path / "a.mp4", [acted(yaw) for yaw in (0, 0, 12, 24, 24)])
-    views = find_views([video, acted(-25)], None, False, torch.device("cpu"))
+    views = find_views([video, acted(-25)], None, torch.device("cpu"))
     assert sorted(abs(view.yaw) for view in views[:3]) == pytest.approx([0, 12, 24], abs=5)
     assert abs(views[0].yaw) < 5 and len(views) == 4
     _, photo = transfer._prepared(mesh, None, views, views[-1].params)

@@ -15,6 +15,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from facerecon.synthesis.transfer import reenact
 
-    names = "method", "source_face", "driver_face", "recognise", "device"
+    names = "method", "source_face", "driver_face", "device"
     options = {name: vars(args)[name] for name in names}
     write_result(args.out, args.source, args.driver, lambda: reenact(args.source, args.driver, **options))

@@ -20,6 +20,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from facerecon.synthesis.transfer import swap
 
-    names = "method", "source_face", "target_face", "regions", "amount", "relight", "recognise", "device"
+    names = "method", "source_face", "target_face", "regions", "amount", "relight", "device"
     options = {name: vars(args)[name] for name in names}
     write_result(args.out, args.source, args.target, lambda: swap(args.source, args.target, **options))

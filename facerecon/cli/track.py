@@ -16,18 +16,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--face", type=int, metavar="N", help="counted from 1 at the left (default: the largest)")
     add("--no-overlay", dest="overlay", action="store_false", help="skip overlay.mp4, which takes longest")
     add("--live-link", action="store_true", help="also write live_link_face.csv, for Unreal's importer")
-    add_recognise(parser)
-
-
-def add_recognise(parser: argparse.ArgumentParser) -> None:
-    about = "in a video, know the person again with a face recogniser (a download of 100 MB)"
-    parser.add_argument("--recognise", action="store_true", help=about)
 
 
 def run(args: argparse.Namespace) -> None:
     from facerecon.reconstruction.tracking import track
 
-    options = {name: vars(args)[name] for name in ("face", "recognise", "overlay", "live_link", "device")}
+    options = {name: vars(args)[name] for name in ("face", "overlay", "live_link", "device")}
     with reported_warnings():
         result = track(args.video, args.out, progress=progress, **options)
     print(printable(f"{args.out}: {result.tracked.sum()} of {len(result)} frames tracked"))

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from facerecon.cli.messages import progress, reported_warnings
-from facerecon.cli.track import add_recognise
 from facerecon.errors import OptionError
 from facerecon.synthesis.options import METHODS
 
@@ -20,7 +19,6 @@ def configure_pair(parser: argparse.ArgumentParser, other: str, about: str) -> N
     add("--method", choices=METHODS, default=METHODS[0], help="(default: %(default)s)")
     for role in ("source", other):
         add(f"--{role}-face", type=int, metavar="N", help="counted from 1 at the left (default: the largest)")
-    add_recognise(parser)
 
 
 def write_result(out: Path, sources: list[Path], other: Path, make: Callable[[], Any]) -> None:

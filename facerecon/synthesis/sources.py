@@ -29,12 +29,12 @@ def listed(sources: Sources) -> list[PhotoSource]:
     return list(sources)
 
 
-def find_views(sources: Sources, number: int | None, recognise: bool, device: torch.device) -> list[Subject]:
+def find_views(sources: Sources, number: int | None, device: torch.device) -> list[Subject]:
     """In the order given. A video's best frame comes before its others."""
     views = []
     for source in listed(sources):
         if is_video(source):
-            views += _video_views(Video(cast(str, source)), number, recognise, device)
+            views += _video_views(Video(cast(str, source)), number, device)
         else:
             views += find_subjects([("source", source, number)], device)
     return views
@@ -46,9 +46,9 @@ def nearest_view(views: Sequence[Subject], other: FaceParams) -> Subject:
     return views[int((angles[1:] - angles[0]).norm(dim=1).argmin())]
 
 
-def _video_views(video: Video, number: int | None, recognise: bool, device: torch.device) -> list[Subject]:
+def _video_views(video: Video, number: int | None, device: torch.device) -> list[Subject]:
     best: dict[tuple[int, ...], tuple[float, int, TrackedFrame]] = {}
-    with closing(Clip(video, device, number, recognise, "source")) as clip:
+    with closing(Clip(video, device, number, "source")) as clip:
         for index, head in enumerate(clip):
             if head.sighting and head.angles is not None:
                 cell, worth = tuple((head.angles[:2] / _CELL).round().astype(int)), merit(head.sighting)

@@ -62,7 +62,6 @@ def reenact(
     method: str = METHODS[0],
     source_face: int | None = None,
     driver_face: int | None = None,
-    recognise: bool = False,
     device: Device = None,
 ) -> Image.Image | Any:
     """The source picture with the driver's pose, expression and gaze. For people who have agreed to it.
@@ -72,7 +71,6 @@ def reenact(
 
     Args:
         source_face, driver_face: a face of a group, counted from 1 at the left. By default the largest.
-        recognise: in a video, know the person again with a face recogniser, which is a download of 100 MB.
 
     Raises:
         PhotoError, VideoError: a file cannot be read.
@@ -81,9 +79,7 @@ def reenact(
     """
     if is_video(driver):
         source = [one if is_video(one) else _reduced(read_photo(one)) for one in listed(source)]
-    return _transfer(
-        load_method(method), None, (source, source_face), (driver, driver_face), recognise, device
-    )
+    return _transfer(load_method(method), None, (source, source_face), (driver, driver_face), device)
 
 
 def swap(
@@ -96,7 +92,6 @@ def swap(
     regions: str | Sequence[str] = (),
     amount: float = 1.0,
     relight: bool = False,
-    recognise: bool = False,
     device: Device = None,
 ) -> Image.Image | Any:
     """The target picture with the source's face and skin tone. For people who have agreed to it.
@@ -109,9 +104,7 @@ def swap(
         relight: shade the face as the target's light does.
     """
     options = SwapOptions((regions,) if isinstance(regions, str) else tuple(regions), amount, relight)
-    return _transfer(
-        load_method(method), options, (source, source_face), (target, target_face), recognise, device
-    )
+    return _transfer(load_method(method), options, (source, source_face), (target, target_face), device)
 
 
 @ordinary_torch()
@@ -121,7 +114,6 @@ def _transfer(
     options: SwapOptions | None,
     source: tuple[Sources, int | None],
     other: tuple[PhotoSource, int | None],
-    recognise: bool,
     device: Device,
 ) -> Image.Image | Film:
     """A swap, or without `options` a reenactment. Each input comes with its face's number."""
@@ -129,10 +121,10 @@ def _transfer(
     (first, *more), (picture, number) = listed(source[0]), other
     if is_video(picture):
         video = Video(cast(os.PathLike[str], picture))
-        prepare = functools.partial(_prepared, method, options, find_views(*source, recognise, device))
-        return Film(video, functools.partial(Clip, video, device, number, recognise, role), prepare)
+        prepare = functools.partial(_prepared, method, options, find_views(*source, device))
+        return Film(video, functools.partial(Clip, video, device, number, role), prepare)
     if more or is_video(first):
-        views = find_views(*source, recognise, device)
+        views = find_views(*source, device)
         (subject,) = find_subjects([(role, picture, number)], device)
     else:
         *views, subject = find_subjects([("source", first, source[1]), (role, picture, number)], device)

@@ -22,8 +22,8 @@ _PAUSE = 0.4
 _SWEEPS = 1.0, 8.0
 """Seconds between searches at every roll and size. The wait doubles from one to the other."""
 _MOST_FACES = 6
-_CUT, _SAME_SCENE = 0.02, 0.05
-"""Changes of the picture's thumbnail, from 0 to 1."""
+_CUT = 0.02
+"""A change of the picture's thumbnail, from 0 to 1."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,14 +42,13 @@ class Follower:
         passed_over: how many frames without the person showed a face that was taken for someone else's.
     """
 
-    def __init__(self, device: torch.device, number: int | None, recognise: bool, role: str = "video"):
+    def __init__(self, device: torch.device, number: int | None, role: str = "video"):
         self.device, self.number, self.role, self.passed_over = device, number, role, 0
-        self.recognise, self._gallery = recognise, Gallery(recognise)
+        self._gallery = Gallery()
         self._last: Glimpse | None = None
         self._evidence: Evidence | None = None
         self._bystanders: list[Square] = []
         self._thumbnail: np.ndarray | None = None
-        self._scene: np.ndarray | None = None
         self._changes = np.zeros((16, 16))
         self._motion, self._wait = 0.0, _SWEEPS[0]
         self._next_memory = self._next_look = self._next_sweep = -math.inf
@@ -72,7 +71,7 @@ class Follower:
         if time >= self._next_memory:
             self._gallery.remember(glimpse)
             self._next_memory = time + _PAUSE
-        self._last, self._scene = glimpse, self._thumbnail
+        self._last = glimpse
         self._wait, self._next_sweep = _SWEEPS[0], time + _PAUSE
         self._evidence = self._gather(glimpse, None if fresh else before)
         return Observation(time, self._evidence, fresh)
@@ -91,9 +90,9 @@ class Follower:
         shift = _shift(glimpse.sighting, last.sighting)
         if distance(glimpse.pattern, last.pattern[None]) < ALIKE:
             return glimpse, cut and shift > 0.1
-        # Without a cut or a jump, this is more often blur or a quick turn than another person.
-        strict = (cut or shift > 0.2) and self._in_same_scene()
-        known = self._gallery.unlikeness(glimpse, strict, thorough=True) < 1
+        # A head that turns far changes quickly, and the recogniser does not know a profile.
+        turning = (glimpse.is_hard or last.is_hard) and not cut and shift < 0.2
+        known = turning or self._gallery.unlikeness(glimpse, thorough=True) < 1
         return glimpse if known else None, cut
 
     def _search(
@@ -115,15 +114,14 @@ class Follower:
                 beside = _shift(face.sighting, place) >= 0.8
             else:
                 beside = any(map(face.sighting.overlaps, self._bystanders))
-            if (
-                beside := beside
-                and not self.recognise
-                and not (cut and self._has_changed(photo, face.sighting))
-            ):
+            if beside and (just_lost or cut):
+                beside = not self._has_changed(photo, face.sighting)
+            if beside:
                 bystanders.append(face.sighting)
-            unlike = self._gallery.unlikeness(face, self._in_same_scene(), thorough and not beside)
             if moved and face.is_hard and distance(face.pattern, last.pattern[None]) < 2 * ALIKE:
-                unlike = 0  # MediaPipe doubts a profile in every frame.
+                unlike = 0.0  # MediaPipe doubts a profile in every frame.
+            else:
+                unlike = self._gallery.unlikeness(face, thorough and not beside)
             if unlike < least:
                 best, least, fresh = face, unlike, not moved
         if bystanders or just_lost or cut:
@@ -189,12 +187,6 @@ class Follower:
         corners = (np.array(face.centre) + np.array([[-0.4], [0.4]]) * face.side) / photo.pixels.shape[1::-1]
         (left, top), (right, bottom) = (16 * corners).astype(int).clip(0, 15)
         return bool(self._changes[top : bottom + 1, left : right + 1].mean() > 2 * _CUT)
-
-    def _in_same_scene(self) -> bool:
-        """Whether a good part of the picture is as it was when the person was last seen."""
-        if self._scene is None or self._thumbnail is None:
-            return False
-        return bool(np.quantile(np.abs(self._thumbnail - self._scene).max(2), 0.3) < _SAME_SCENE)
 
 
 def _shift(one: Square, other: Square) -> float:

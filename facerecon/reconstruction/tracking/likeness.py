@@ -1,7 +1,8 @@
-"""Telling the tracked person from others, mostly without a face recogniser."""
+"""Knowing the tracked person again, by their pattern of edges and, where that fails, the recogniser."""
 
 import functools
 import math
+import warnings
 from collections import deque
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,13 +12,14 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from facerecon.bfm import load_model
+from facerecon.errors import DownloadError, OtherFaceWarning
 from facerecon.fitting.face_mesh import face_mesh_embedding
 from facerecon.fitting.regressed import FRONTAL
 from facerecon.fitting.start import guess_lens
 from facerecon.geometry.affines import invert_affines, transform_points
 from facerecon.io.photos import Photo
-from facerecon.perception.crop import face_affines
-from facerecon.perception.identity import SAME_PERSON, embed_faces
+from facerecon.perception.crop import crop_photos, face_affines
+from facerecon.perception.identity import CHIP_SIZE, SAME_PERSON, chip_affines, embed
 from facerecon.perception.landmarks import Sighting
 from facerecon.perception.regressor import Regression, regress, regressor_affines
 from facerecon.perception.resample import resample
@@ -25,11 +27,8 @@ from facerecon.perception.resample import resample
 ALIKE = 0.16
 """`distance` is less for one person in one pose and light, whatever the expression, and more for two."""
 _NOVEL = 0.12
-_TRAITS_ALIKE = 2.7
-"""The distance that one person's regressed coefficients stay within, in any pose."""
-_BOTH_ALIKE = 0.65
-"""In a known pose and scene, the product of the two distances, each over its limit."""
-_SAME_POSE = math.cos(math.radians(15))
+_SURELY_SAME = SAME_PERSON - 0.05
+"""A stranger is looked at again and again, so the recogniser's usual limit would let too many pass."""
 _FIRST, _LATEST = 16, 32
 """How many views are remembered."""
 _CROP, _CHIP, _NODES = 96, 64, 22
@@ -80,14 +79,26 @@ class Glimpse:
         return regress([self.photo], regressor_affines([self.sighting]), *lens, self.device)
 
     @cached_property
-    def traits(self) -> Tensor:
-        """(S + A,) the regressor's shape and albedo. They outlast a turn, but many people's are alike."""
-        return torch.cat([self.regression.params.shape[0], self.regression.params.albedo[0]]).cpu()
+    def view(self) -> "View":
+        affine = chip_affines(self.sighting.landmarks[None])
+        return View(
+            self.pattern, self.is_hard, crop_photos([self.photo], affine, CHIP_SIZE, self.device).half()
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """What is kept of a glimpse."""
+
+    pattern: Tensor
+    is_hard: bool
+    chip: Tensor
+    """(1, 3, 150, 150) what the recogniser takes."""
 
     @cached_property
     def embedding(self) -> Tensor:
-        """(128,) the recogniser's."""
-        return embed_faces([self.photo], [self.sighting])[0]
+        """(128,)"""
+        return embed(self.chip.float())[0]
 
 
 def distance(pattern: Tensor, others: Tensor) -> Tensor:
@@ -101,31 +112,34 @@ def distance(pattern: Tensor, others: Tensor) -> Tensor:
 class Gallery:
     """The views of one person that have been seen: the first ones, and the latest."""
 
-    def __init__(self, recognise: bool):
-        self.recognise = recognise
-        self._first: list[tuple[Tensor, Tensor, Tensor]] = []
-        self._latest: deque[tuple[Tensor, Tensor, Tensor]] = deque(maxlen=_LATEST)
+    def __init__(self) -> None:
+        self._first: list[View] = []
+        self._latest: deque[View] = deque(maxlen=_LATEST)
+        self._can_recognise = True
 
     def remember(self, glimpse: Glimpse) -> None:
-        if self._first and distance(glimpse.pattern, self._stacked()[0]).min() < _NOVEL:
-            return
-        view = glimpse.pattern, glimpse.forward, glimpse.embedding if self.recognise else glimpse.traits
-        (self._first if len(self._first) < _FIRST else self._latest).append(view)
+        if not self._first or self._nearest_pattern(glimpse) >= _NOVEL:
+            (self._first if len(self._first) < _FIRST else self._latest).append(glimpse.view)
 
-    def unlikeness(self, glimpse: Glimpse, same_scene: bool, thorough: bool) -> float:
-        """Below 1 for the person. Only a `thorough` look can know them in a new pose or light."""
-        patterns, forwards, traits = self._stacked()
-        unlike = float(distance(glimpse.pattern, patterns).min()) / ALIKE
-        if unlike < 1 or not thorough:
+    def unlikeness(self, glimpse: Glimpse, thorough: bool) -> float:
+        """Below 1 for the person. Only a `thorough` look, by the recogniser, knows a new pose or light."""
+        unlike = self._nearest_pattern(glimpse) / ALIKE
+        if unlike < 1 or not thorough or not self._can_recognise:
             return unlike
-        if self.recognise:
-            return float((traits - glimpse.embedding).norm(dim=1).quantile(0.25)) / SAME_PERSON
-        familiar = same_scene and bool((forwards @ glimpse.forward).max() > _SAME_POSE)
-        apart = float((traits - glimpse.traits).norm(dim=1).quantile(0.25)) / _TRAITS_ALIKE
-        return apart * unlike / _BOTH_ALIKE if familiar else apart
+        views = [*self._first, *self._latest]
+        try:
+            known = torch.stack([view.embedding for view in [v for v in views if not v.is_hard] or views])
+        except DownloadError as error:
+            self._can_recognise = False
+            message = "without the recogniser, a person is known again only in a familiar pose and light"
+            warnings.warn(f"{message}: {error}", OtherFaceWarning, stacklevel=2)
+            return unlike
+        return float((known - glimpse.view.embedding).norm(dim=1).quantile(0.25)) / _SURELY_SAME
 
-    def _stacked(self) -> list[Tensor]:
-        return [torch.stack(column) for column in zip(*self._first, *self._latest, strict=True)]
+    def _nearest_pattern(self, glimpse: Glimpse) -> float:
+        return float(
+            distance(glimpse.pattern, torch.stack([v.pattern for v in (*self._first, *self._latest)])).min()
+        )
 
 
 @functools.cache

@@ -138,7 +138,6 @@ def track(
     out: str | os.PathLike[str] | None = None,
     *,
     face: int | None = None,
-    recognise: bool = False,
     overlay: bool = True,
     live_link: bool = False,
     device: Device = None,
@@ -148,7 +147,6 @@ def track(
 
     Args:
         face: a face of a group, counted from 1 at the left when faces first show. By default the largest.
-        recognise: know the person again with a face recogniser, which is a download of 100 MB.
 
     Raises:
         VideoError: no frame can be read. A file that is cut off gives a DamagedVideoWarning instead.
@@ -158,7 +156,7 @@ def track(
     if out is not None:
         check_folder(Path(out), source)
     times, tracked, values = array("d"), array("b"), array("f")
-    with closing(Clip(source, device, face, recognise)) as clip:
+    with closing(Clip(source, device, face)) as clip:
         for frame in progress(clip, source.count, "tracking"):
             times.append(frame.time)
             tracked.append(frame.tracked)

@@ -171,7 +171,6 @@ class Tracker:
         fps: the frames' rate, for those that come without a time.
         face: a face of a group, counted from 1 at the left. By default the largest.
         person: a reconstruction whose shape to use.
-        recognise: know the person again with a face recogniser, which is a download of 100 MB.
     """
 
     @ordinary_torch()
@@ -181,13 +180,12 @@ class Tracker:
         fps: float = 30.0,
         face: int | None = None,
         person: Face | None = None,
-        recognise: bool = False,
         device: Device = None,
     ):
         if not 0 < fps < math.inf:
             raise OptionError(f"fps is a number above 0, not {fps}")
         self.model, self._step, self._known = load_model("builtin", device), 1 / fps, person
-        self._follower = Follower(self.model.device, face, recognise)
+        self._follower = Follower(self.model.device, face)
         self._rig: _Rig | None = None
         self._recent: deque[Sample] = deque(maxlen=120)
         self._time: float | None = None
@@ -240,11 +238,10 @@ class Clip:
         video: Video,
         device: Device,
         number: int | None = None,
-        recognise: bool = False,
         role: str = "video",
     ):
         self.video, self.model = video, load_model("builtin", device)
-        self._follower = Follower(self.model.device, number, recognise, role)
+        self._follower = Follower(self.model.device, number, role)
         self._observations = ahead(self._observe(), 4)
         self.tracked = 0
         self._early: list[Observation] = []
@@ -274,13 +271,10 @@ class Clip:
         if self.video.damage:
             warnings.warn(self.video.damage, DamagedVideoWarning, stacklevel=2)
         if count := self._follower.passed_over:
-            advice = (
-                "" if self._follower.recognise else "; if it is the same person, use the option recognise"
-            )
             message = (
                 f"{self.video.name}: {count} frames were not tracked, as their face seems someone else's"
             )
-            warnings.warn(message + advice, OtherFaceWarning, stacklevel=2)
+            warnings.warn(message, OtherFaceWarning, stacklevel=2)
 
     def _through(self, shot: Iterator[Observation]) -> Iterator[TrackedFrame]:
         """An unbroken run of frames with the person, or one without."""
