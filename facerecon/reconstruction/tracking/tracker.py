@@ -5,7 +5,7 @@ import itertools
 import math
 import warnings
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -242,7 +242,9 @@ class Clip:
     ):
         self.video, self.model = video, load_model("builtin", device)
         self._follower = Follower(self.model.device, number, role)
-        self._observations = ahead(self._observe(), 4)
+        self._seen = self._observe()
+        # The follower must not wait while a batch is fitted, nor keep so many frames.
+        self._observations = ahead((seen for _, seen in self._seen), 2 * _BATCH)
         self.tracked = 0
         self._early: list[Observation] = []
         try:
@@ -258,9 +260,10 @@ class Clip:
 
     def close(self) -> None:
         self._observations.close()
+        self._seen.close()
 
     def __iter__(self) -> Iterator[TrackedFrame]:
-        observations = itertools.chain(self._early, (seen for _, seen in self._observations))
+        observations = itertools.chain(self._early, self._observations)
         shots = itertools.accumulate(
             ((int(seen.fresh or not seen.evidence), seen) for seen in observations),
             lambda before, now: (before[0] + now[0], now[1]),
@@ -295,17 +298,19 @@ class Clip:
                 passed = window.index(near[0])
                 window, done, fresh = window[passed:], done + 1 - passed, False
 
-    def _observe(self) -> Iterator[tuple[Photo, Observation]]:
-        with closing(ahead(self.video.frames(exact=False), 2)) as frames, one_thread():
+    def _observe(self) -> Generator[tuple[Photo, Observation], None, None]:
+        with closing(ahead(self.video.frames(exact=False), 2)) as frames:
             for frame in frames:
-                yield frame.photo, self._follower.see(frame.photo, frame.time)
+                with one_thread():
+                    seen = self._follower.see(frame.photo, frame.time)
+                yield frame.photo, seen
 
     def _acquaint(self) -> list[tuple[Photo, Evidence]]:
         """The best frame of each stretch of the person's first seconds, the best of all first."""
         best: dict[int, tuple[float, Photo, Evidence]] = {}
         length = min(_ACQUAINTANCE * self.video.rate, self.video.count or math.inf, 500)
         count = 0
-        for photo, seen in self._observations:
+        for photo, seen in self._seen:
             self._early.append(seen)
             if seen.evidence:
                 stretch, worth = int(count * _KEY_FRAMES / length), merit(seen.evidence.sighting)
