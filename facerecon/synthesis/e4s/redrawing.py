@@ -11,13 +11,14 @@ from facerecon.fitting.texture.morphology import blurred, greatest_within, least
 from facerecon.geometry.camera import Camera
 from facerecon.geometry.normals import vertex_normals
 from facerecon.geometry.view import WIDE_EXTENT, head_affines
+from facerecon.perception.crop import crop_photos
 from facerecon.renderers import raster
 from facerecon.renderers.gar.guides import mesh_guides
 from facerecon.renderers.reposing import with_teeth
 from facerecon.synthesis import mesh
 from facerecon.synthesis.e4s.inversion import Inversion, encode, invert_subject
 from facerecon.synthesis.e4s.networks import SIZE, one_hot, region_fill, region_means
-from facerecon.synthesis.e4s.parsing import among
+from facerecon.synthesis.e4s.parsing import among, parse
 from facerecon.synthesis.mesh.reenacting import driven_params
 from facerecon.synthesis.mesh.swapping import morphed_head
 from facerecon.synthesis.options import SwapOptions
@@ -36,7 +37,7 @@ def reenact(source: Subject, driver: Subject) -> Drawing:
 
 
 def swap(source: Subject, target: Subject, options: SwapOptions) -> Drawing:
-    camera, own = target.params.camera, invert_subject(target)
+    camera = target.params.camera
 
     def driven_by(options: SwapOptions) -> tuple[Drawing, Inversion, Tensor]:
         drawing, points = (
@@ -46,12 +47,14 @@ def swap(source: Subject, target: Subject, options: SwapOptions) -> Drawing:
         return drawing, _encoded(drawing, target, points, camera), points
 
     drawing, driven, points = driven_by(options)
-    whole = driven if options.amount == 1 else driven_by(replace(options, amount=1.0))[1]
-    swapped = replace(
-        driven,
-        labels=recomposed(driven.labels, own.labels),
-        codes=exchanged(whole, own, options.regions or _SWAPPED, options.amount),
-    )
+    if options.regions or options.amount < 1:
+        own = invert_subject(target)
+        whole = driven if options.amount == 1 else driven_by(replace(options, amount=1.0))[1]
+        labels, codes = own.labels, exchanged(whole, own, options.regions or _SWAPPED, options.amount)
+    else:  # The regions that stay are the target's in the driven face too.
+        labels = parse(crop_photos([target.photo], driven.affine, SIZE, points.device, extend=True))
+        codes = driven.codes
+    swapped = replace(driven, labels=recomposed(driven.labels, labels), codes=codes)
     reach = options.amount * (_soft(among(swapped.labels, *options.regions)) if options.regions else 1)
     return _finished(drawing, driven, swapped, _unseen(source, points, camera, driven.affine), reach)
 
