@@ -4,7 +4,6 @@ import collections
 import io
 import json
 import pickle
-import warnings
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -109,9 +108,14 @@ def _plain(value: Any) -> Any:
     return _plain(value.state["x"]) if isinstance(value, _Wrapped) else value
 
 
-def _storage(content: bytes) -> Any:
-    with warnings.catch_warnings(action="ignore"):
-        return torch.load(io.BytesIO(content), "cpu", weights_only=True)
+def _storage(content: bytes) -> torch.Tensor:
+    """The flat values of a pickled tensor. They are in torch's old format, which torch reads only unsafely.
+
+    That is five pickles, of which the fourth names the type, then a count in 8 bytes, and the values.
+    """
+    file = io.BytesIO(content)
+    _, kind, *_ = [_ArrayUnpickler(file).load() for _ in range(5)][3]
+    return torch.from_numpy(np.frombuffer(content, kind, offset=file.tell() + 8).copy())
 
 
 def _from_buffer(
@@ -139,12 +143,24 @@ _ADMITTED: dict[str, Callable[..., Any]] = {
     "collections.OrderedDict": collections.OrderedDict,
     "_codecs.encode": lambda text, _: text.encode("latin1"),
     "torch.storage._load_from_bytes": _storage,
-    "torch._utils._rebuild_tensor_v2": lambda *parts: torch._utils._rebuild_tensor(*parts[:4]),
+    "torch._utils._rebuild_tensor_v2": lambda flat, first, size, steps, *_: flat.as_strided(
+        size, steps, first
+    ),
+    "torch.FloatStorage": np.float32,
+    "torch.DoubleStorage": np.float64,
+    "torch.HalfStorage": np.float16,
+    "torch.LongStorage": np.int64,
+    "torch.IntStorage": np.int32,
+    "torch.ByteStorage": np.uint8,
+    "torch.BoolStorage": np.bool_,
 }
 _RENAMED = {"numpy._core": "numpy.core", "._csc": ".csc", "__builtin__": "builtins", "copy_reg": "copyreg"}
 
 
 class _ArrayUnpickler(pickle.Unpickler):
+    def persistent_load(self, description: Any) -> Any:
+        return description
+
     def find_class(self, module: str, name: str) -> Any:
         usual = module
         for other, ours in _RENAMED.items():
