@@ -11,3 +11,8 @@ def srgb_to_linear(srgb: Tensor) -> Tensor:
 def linear_to_srgb(linear: Tensor) -> Tensor:
     curve = 1.055 * linear.clamp_min(0.0031308) ** (1 / 2.4) - 0.055
     return torch.where(linear <= 0.0031308, linear * 12.92, curve)
+
+
+def luma(pictures: Tensor) -> Tensor:
+    """(B, 3, H, W) sRGB to (B, 1, H, W) grey, as JPEG and PIL weigh it."""
+    return (pictures * pictures.new_tensor([0.299, 0.587, 0.114])[:, None, None]).sum(1, keepdim=True)

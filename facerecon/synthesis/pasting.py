@@ -7,6 +7,7 @@ from PIL import Image
 from torch import Tensor
 
 from facerecon.geometry.affines import chain_affines, crop_pictures, invert_affines
+from facerecon.geometry.colour import luma
 from facerecon.io.pictures import marked, to_image
 from facerecon.perception.crop import crop_photos
 from facerecon.synthesis.windows import Layer, Window
@@ -42,7 +43,7 @@ def paste_back(drawing: Drawing) -> Image.Image:
     """The whole photo with the drawing in it, marked as generated. Uncovered pixels keep their values."""
     window, picture = drawing.window, drawing.picture
     if window.picture.diff(dim=1).abs().max() < 0.02:  # No colour comes into a grey photo.
-        picture = (picture * picture.new_tensor([0.299, 0.587, 0.114])[:, None, None]).sum(1, keepdim=True)
+        picture = luma(picture)
     left, top, right, bottom = window.box
     # Mixed first, as an edge's colour may lie outside of 0 to 1.
     patch = to_image(window.picture.lerp(picture, drawing.cover)[0])

@@ -12,6 +12,7 @@ from facerecon.devices import Device, ordinary_torch, resolve_device
 from facerecon.errors import OptionError
 from facerecon.fitting.texture.morphology import blurred, greatest_within, least_within, ramp
 from facerecon.geometry.affines import source_points
+from facerecon.geometry.colour import luma
 from facerecon.io.photos import Photo, PhotoSource, read_photo
 from facerecon.io.pictures import to_image
 from facerecon.perception.crop import crop_photos, inside_photos
@@ -59,10 +60,10 @@ def edit(
     with ordinary_torch(), torch.no_grad():
         (subject,) = find_subjects([("photo", photo, face)], resolve_device(device))
         before = invert_subject(subject, steps=steps, guided=False)
-        old, new = (_read(one, before.affine) for one in (read_photo(_painted(before, photo)), painted))
-        # Less than this is the blur of a resaved map.
-        changed = (new - old).abs().amax(1, keepdim=True) > 0.6
-        labels = torch.where(changed, new.argmax(1, keepdim=True), before.labels)
+        maps = [read_photo(_painted(before, photo)), painted]
+        old, new = crop_photos(maps, before.affine.expand(2, 2, 3), SIZE, before.affine.device).split(1)
+        changed = _repainted(new - old)
+        labels = torch.where(changed, _labels(new, painted, before.affine), before.labels)
         if (among(labels, "earrings") & changed).sum() > 8:
             raise OptionError(f"{painted.name}: earrings cannot be drawn, as the parser knows none")
         return paste_back(_redrawn(before, replace(before, labels=labels), changed.float(), photo))
@@ -100,9 +101,15 @@ def _painted(inversion: Inversion, photo: Photo) -> Image.Image:
     return image
 
 
-def _read(painted: Photo, affine: Tensor) -> Tensor:
-    """(1, 12, S, S) each region's share of the crop's pixels. Blended colours at an edge are outvoted."""
-    colours = crop_photos([painted], affine, SIZE, affine.device)
+def _repainted(difference: Tensor) -> Tensor:
+    """(1, 1, S, S) true where two maps differ by more than JPEG makes them. It smears hue most."""
+    near, wide = (F.avg_pool2d(difference, side, 1, side // 2) for side in (3, 7))
+    plain = (luma(near).abs() > 0.12) | (wide.norm(dim=1, keepdim=True) > 0.3)
+    return plain & (near.norm(dim=1, keepdim=True) > 0.26)
+
+
+def _labels(colours: Tensor, painted: Photo, affine: Tensor) -> Tensor:
+    """(1, 1, S, S) regions from the (1, 3, S, S) crop of a map. Blended colours at an edge are outvoted."""
     palette = colours.new_tensor(REGION_COLOURS)[None, ..., None, None] / 255
     apart = (colours[:, None] - palette).norm(dim=2)
     stray = (apart.amin(1, keepdim=True) > _NEAR) & inside_photos([painted], affine, SIZE, affine.device)
@@ -114,4 +121,4 @@ def _read(painted: Photo, affine: Tensor) -> Tensor:
         )
         raise OptionError(f"{painted.name}: #{colour} is no region's colour. They are {known}")
     votes = F.avg_pool2d((-(apart / _NEAR).square().clamp(max=30)).exp(), 3, 1, 1)
-    return F.normalize(votes, p=1, dim=1)
+    return votes.argmax(1, keepdim=True)
