@@ -111,7 +111,7 @@ def test_the_membrane_is_the_exact_poisson_solution(device):
 
 def test_missing_weights_are_named(tmp_path, monkeypatch):
     monkeypatch.setenv("FACERECON_FSGAN", str(tmp_path))
-    with pytest.raises(ModelError, match=r"fsgan-reenactor\.safetensors"):
+    with pytest.raises(ModelError, match="does not hold FSGAN's weights"):
         load_networks(CPU)
 
 
