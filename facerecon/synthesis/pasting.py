@@ -30,13 +30,22 @@ class Drawing:
         behind = crop_photos([self.window.photo], affine, size, self.window.device, extend=True)
         return (sums[:, :3] + behind * (1 - sums[:, 3:])).clamp(0, 1)
 
-    def redrawn(self, crop: Tensor, affine: Tensor) -> "Drawing":
-        """With a generator's (1, 3, S, S) version of that crop. Detail too fine for S pixels stays."""
+    def redrawn(self, crop: Tensor, affine: Tensor, fresh: Tensor | None = None) -> "Drawing":
+        """With a generator's (1, 3, S, S) version of that crop.
+
+        Detail too fine for S pixels stays, save where (1, 1, S, S) `fresh` marks something new.
+        """
         size = crop.shape[-1]
         edges = torch.linspace(-1, 1, size, device=crop.device).abs()
         fade = ((1 - edges) * 16).clamp(max=1)
         change = (crop - self.crop(affine, size)) * fade * fade[:, None]
-        return replace(self, picture=self.picture + Layer(change, affine).at(self.window.places))
+        picture = self.picture + Layer(change, affine).at(self.window.places)
+        if fresh is not None and fresh.any():
+            new, share = (
+                Layer(torch.cat([crop, fresh], 1), affine).at(self.window.places, "bicubic").split([3, 1], 1)
+            )
+            picture = picture.lerp(new, share.clamp(0, 1))
+        return replace(self, picture=picture)
 
 
 def paste_back(drawing: Drawing) -> Image.Image:

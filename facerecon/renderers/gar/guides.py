@@ -16,7 +16,7 @@ from facerecon.renderers.reposing import with_teeth
 GUIDE_CHANNELS = 12
 """Unit normals in the view frame; the place on the mean head, decimetres; and marks for the head, lips,
 brows, the whites of the eyes, irises, and the mouth (1 on teeth, -1 behind them). Off the head, 0."""
-NORMALS, PLACES, HEAD = slice(0, 3), slice(3, 6), slice(6, 7)
+NORMALS, PLACES, HEAD, EYEBALLS = slice(0, 3), slice(3, 6), slice(6, 7), slice(9, 11)
 
 
 def draw_guides(head: MorphableModel, params: FaceParams, size: int, affines: Tensor | None = None) -> Tensor:

@@ -79,10 +79,8 @@ def _redrawn(before: Inversion, after: Inversion, changed: Tensor, photo: Photo)
         )
     crop = after.draw() + missed.lerp(blurred(tones, 2), inner)
     window, cover = _window(before, photo), ramp(blurred(greatest_within(changed, 4), 3), 0.1, 0.9)
-    cover, inner = Layer(torch.cat([cover, inner], 1), before.affine).at(window.places).split(1, 1)
-    sharp = Drawing(window, window.picture, cover).redrawn(crop, before.affine).picture
-    # The photo's finest detail is of the region that was there.
-    return Drawing(window, sharp.lerp(Layer(crop, before.affine).at(window.places, "bicubic"), inner), cover)
+    cover = Layer(cover, before.affine).at(window.places)
+    return Drawing(window, window.picture, cover).redrawn(crop, before.affine, inner)
 
 
 def _window(inversion: Inversion, photo: Photo) -> Window:

@@ -13,12 +13,16 @@ from facerecon.geometry.normals import vertex_normals
 from facerecon.geometry.view import WIDE_EXTENT, head_affines
 from facerecon.perception.crop import crop_photos
 from facerecon.renderers import raster
-from facerecon.renderers.gar.guides import mesh_guides
+from facerecon.renderers.gar.guides import EYEBALLS, PLACES, mesh_guides
 from facerecon.renderers.reposing import with_teeth
 from facerecon.synthesis import mesh
 from facerecon.synthesis.e4s.inversion import Inversion, encode, invert_subject
 from facerecon.synthesis.e4s.networks import SIZE, one_hot, region_fill, region_means
 from facerecon.synthesis.e4s.parsing import among, parse
+from facerecon.synthesis.e4s.weights import load_network
+from facerecon.synthesis.mesh.carrying import landmarks
+from facerecon.synthesis.mesh.expressions import shut_lids
+from facerecon.synthesis.mesh.openings import EYES
 from facerecon.synthesis.mesh.reenacting import driven_params
 from facerecon.synthesis.mesh.swapping import morphed_head
 from facerecon.synthesis.options import SwapOptions
@@ -32,8 +36,9 @@ _SWAPPED = (*_FACE, "neck", "ears")
 def reenact(source: Subject, driver: Subject) -> Drawing:
     drawing, posed = mesh.reenact(source, driver), driven_params(source, driver)
     points = posed.camera.transform(with_teeth(source.model, posed))
-    driven = _encoded(drawing, source, points, posed.camera)
-    return _finished(drawing, driven, driven, _unseen(source, points, posed.camera, driven.affine))
+    driven = _encoded(drawing, source, driver, points, posed.camera)
+    unseen = _unseen(source, points, posed.camera, driven.affine)
+    return _finished(drawing, driven, driven, unseen, _opened(source, driver, driven))
 
 
 def swap(source: Subject, target: Subject, options: SwapOptions) -> Drawing:
@@ -44,7 +49,7 @@ def swap(source: Subject, target: Subject, options: SwapOptions) -> Drawing:
             mesh.swap(source, target, options),
             morphed_head(source, target, options).points[None],
         )
-        return drawing, _encoded(drawing, target, points, camera), points
+        return drawing, _encoded(drawing, source, target, points, camera), points
 
     drawing, driven, points = driven_by(options)
     if options.regions or options.amount < 1:
@@ -56,7 +61,8 @@ def swap(source: Subject, target: Subject, options: SwapOptions) -> Drawing:
         codes = driven.codes
     swapped = replace(driven, labels=recomposed(driven.labels, labels), codes=codes)
     reach = options.amount * (_soft(among(swapped.labels, *options.regions)) if options.regions else 1)
-    return _finished(drawing, driven, swapped, _unseen(source, points, camera, driven.affine), reach)
+    unseen = _unseen(source, points, camera, driven.affine)
+    return _finished(drawing, driven, swapped, unseen, _opened(source, target, driven), reach)
 
 
 def exchanged(giver: Inversion, taker: Inversion, regions: tuple[str, ...], amount: float) -> Tensor:
@@ -76,11 +82,12 @@ def recomposed(driven: Tensor, target: Tensor) -> Tensor:
     return torch.where(among(target, "hair", "glasses", "ears", "earrings"), target, labels)
 
 
-def _encoded(drawing: Drawing, subject: Subject, points: Tensor, camera: Camera) -> Inversion:
-    affine = head_affines(camera, SIZE, WIDE_EXTENT)
-    return encode(
-        drawing.crop(affine, SIZE), affine, mesh_guides(subject.model, points, camera, SIZE, affine)
-    )
+def _encoded(drawing: Drawing, source: Subject, other: Subject, points: Tensor, camera: Camera) -> Inversion:
+    """The driven face. Lids that the mesh had to leave shut are as the other's in its guides."""
+    affine, model = head_affines(camera, SIZE, WIDE_EXTENT), source.model
+    lids = (other.params.expression - source.params.expression) * shut_lids(source)
+    points = points + torch.einsum("be,evc->bvc", lids, model.expression.basis) @ camera.R.mT
+    return encode(drawing.crop(affine, SIZE), affine, mesh_guides(model, points, camera, SIZE, affine))
 
 
 def _unseen(source: Subject, points: Tensor, camera: Camera, affine: Tensor) -> Tensor:
@@ -92,23 +99,40 @@ def _unseen(source: Subject, points: Tensor, camera: Camera, affine: Tensor) -> 
     return blurred(raster.interpolate(ramp(stretch, 1.5, 2.5), fragments), 4)
 
 
+def _opened(source: Subject, other: Subject, driven: Inversion) -> Tensor:
+    """(1, 1, S, S) true on bare eyes that are shut in the source's photo and open in the other's."""
+    before, after = landmarks(source), landmarks(other)
+    right, left = (bool(eye.shut(before) > 0.8 > eye.shut(after)) for eye in EYES)
+    sides = torch.where(driven.guides[:, PLACES][:, :1] > 0, left, right)
+    return sides & (driven.guides[:, EYEBALLS].sum(1, keepdim=True) > 0.5) & among(driven.labels, *_FACE)
+
+
 def _soft(mask: Tensor) -> Tensor:
     return blurred(greatest_within(mask.float(), 1), 2)
 
 
 def _finished(
-    drawing: Drawing, driven: Inversion, new: Inversion, unseen: Tensor, reach: Tensor | float = 1.0
+    drawing: Drawing,
+    driven: Inversion,
+    new: Inversion,
+    unseen: Tensor,
+    eyes: Tensor,
+    reach: Tensor | float = 1,
 ) -> Drawing:
     """The generator's head in the drawing. Regions keep their tone, and what the photo shows its detail."""
+    if eyes.any():  # The photo has no texture for them.
+        region, codes = REGIONS.index("eyes"), new.codes.clone()
+        codes[:, region] = load_network(codes.device).typical[region]
+        new = replace(new, labels=new.labels.masked_fill(eyes, region), codes=codes)
     change = new.draw().clamp(0, 1) - driven.picture
     head = (among(new.labels, *_SWAPPED) & among(driven.labels, *_SWAPPED)).float()
-    masks, mouth = one_hot(new.labels) * head, among(new.labels, "mouth")
-    tones = region_fill(region_means(change, masks), masks)
-    change = change - _smooth(tones, head, 2)
+    masks = one_hot(new.labels) * head * ~eyes
+    change = change - _smooth(region_fill(region_means(change, masks), masks), head, 2)
     change = change - _smooth(change, head, 24)
-    made = torch.maximum(unseen, _soft(mouth))
+    fresh = _soft(greatest_within(eyes.float(), 3))
+    made = unseen.maximum(_soft(among(new.labels, "mouth"))).maximum(fresh)
     change = _smooth(change, head, 4).lerp(change, made) * blurred(least_within(head, 3), 3)
-    return drawing.redrawn(driven.picture + change * reach, driven.affine)
+    return drawing.redrawn(driven.picture + change * reach, driven.affine, fresh * reach)
 
 
 def _smooth(values: Tensor, weights: Tensor, radius: int) -> Tensor:

@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 
 from facerecon.fitting.texture.morphology import ramp
+from facerecon.synthesis.mesh.carrying import landmarks
+from facerecon.synthesis.mesh.openings import EYES
 from facerecon.synthesis.subjects import Subject
 
 _AT_REST = {"mouthSmile": 0.19, "mouthPucker": 0.19, "browInnerUp": 0.19, "browOuterUp": 0.19}
@@ -25,4 +27,12 @@ def driven_expression(source: Subject, driver: Subject) -> Tensor:
     strength = weights.clone()
     strength[:, smiles] = weights[:, smiles].mean(1, keepdim=True)
     own, lent = weights * ramp(strength, rest, 1.7 * rest)
-    return (weights[:1] - own + lent).clamp(0, 1)
+    return torch.where(shut_lids(source), weights[:1], weights[:1] - own + lent).clamp(0, 1)
+
+
+def shut_lids(subject: Subject) -> Tensor:
+    """(E,) true for the weights of a lid that is shut in the photo, and so has no eye to show."""
+    marks, names = landmarks(subject), subject.model.expression_names
+    sides = [side for side, eye in zip(("Right", "Left"), EYES, strict=True) if eye.shut(marks) > 0.8]
+    held = [f"eye{kind}{side}" for side in sides for kind in ("Blink", "Wide")]
+    return torch.tensor([name in held for name in names], device=marks.device)
