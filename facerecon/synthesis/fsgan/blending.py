@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from facerecon.fitting.texture.morphology import ramp
+from facerecon.fitting.texture.morphology import blurred, ramp
 from facerecon.geometry.affines import source_points
 from facerecon.synthesis.fsgan.faces import Parts, Reenacted, Stage, face_zone
-from facerecon.synthesis.fsgan.networks import SIZE, feathered
+from facerecon.synthesis.fsgan.networks import SIZE, feathered, from_tone, to_tone
 from facerecon.synthesis.fsgan.weights import load_networks
 from facerecon.synthesis.mesh import openings
 from facerecon.synthesis.mesh.carrying import Head
@@ -38,7 +38,7 @@ def blended_in(
     result = behind.lerp(whole, mask)
     if parts.blending:
         kept = _openings(face.head, stage) * feathered(mask)
-        result = networks.blender(whole, behind, mask).clamp(0, 1).lerp(result, kept)
+        result = _levelled(networks.blender(whole, behind, mask), behind, mask).lerp(result, kept)
 
     # A face that is dimmed has fainter pores too.
     gain = (result.mean(1, keepdim=True) / (whole.mean(1, keepdim=True) + 1e-3)).clamp(0.3, 1)
@@ -46,6 +46,17 @@ def blended_in(
     fine, own = stage.fine(torch.cat([face.carried, drawing.picture], 1), window).split(3, 1)
     drawing = replace(drawing, picture=drawing.picture + taken * (gain * fine - own))
     return drawing.redrawn(behind.lerp(result, share), stage.affine)
+
+
+def _levelled(blended: Tensor, behind: Tensor, mask: Tensor) -> Tensor:
+    """With the mean tone of what it covers, and the same rim.
+
+    Blending matches only the rim. A face that is lit from the front would glow in an evenly lit picture, and
+    a video's would flicker with its mask.
+    """
+    tones, dome = to_tone(blended), feathered(mask) * ramp(blurred(mask, 12), 0.5, 1)
+    lacking = ((to_tone(behind) - tones) * dome).sum((2, 3), keepdim=True) / (dome.square().sum() + 1)
+    return from_tone(tones + lacking * dome).clamp(0, 1)
 
 
 def _openings(head: Head, stage: Stage) -> Tensor:
