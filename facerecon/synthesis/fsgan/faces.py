@@ -3,14 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 
 import torch
 from torch import Tensor
 
-from facerecon.bfm import FaceParams
+from facerecon.bfm import FaceParams, MorphableModel
 from facerecon.fitting.texture.fields import surface_of
-from facerecon.fitting.texture.morphology import blurred, ramp
+from facerecon.fitting.texture.morphology import blurred, least_within, ramp
 from facerecon.geometry.affines import chain_affines, crop_pictures, invert_affines
 from facerecon.geometry.normals import vertex_normals
 from facerecon.geometry.view import WIDE_EXTENT, head_affines
@@ -178,17 +178,34 @@ def _from_view(
         old = shading(source, source.params.camera.transform(source.vertices[None])[0], source.params.light)
         carried *= 1 + head.draw(shading(source, head.points, lender.params.light) / old - 1)
     carrier.fill_mouth(carried, lender, adapt=lender is not stage.subject)
-    bare = carrier.carry(Layer(source.skin.sure, source.skin.affine))
-    prior, bare = stage.crop(torch.cat([carried, bare], 1), head.window).split([3, 1], 1)
-    zone, doubt = face_zone(source), _doubt(source, stage)
-    drawn, zone, doubt = stage.draw(torch.cat([torch.ones_like(zone), zone, doubt], 1)).split(1, 1)
+    bare = carrier.carry(Layer(torch.cat([source.skin.sure, source.skin.possible], 1), source.skin.affine))
+    prior, sure, possible = stage.crop(torch.cat([carried, bare], 1), head.window).split([3, 1, 1], 1)
+    # On the source's outline, its background shows.
+    zone = face_zone(source) * ramp(_best_facing(source), 0.1, 0.45).maximum(surface_of(source.model).core)
+    drawn, zone, eyes = stage.draw(torch.cat([torch.ones_like(zone), zone, _eyes(source.model)], 1)).split(
+        1, 1
+    )
     picture, face = regenerated(source, stage, BACKGROUND + (prior - BACKGROUND) * drawn, parts)
-    valid = ramp(face, 0.5, 0.9) * ramp(bare.maximum(doubt), 0.5, 0.95) * ramp(zone, 0.5, 0.9)
+    face = least_within(face, 3).lerp(face, eyes)
+    # Lashes are not surely skin, and must not be inpainted for that.
+    valid = ramp(face, 0.5, 0.9) * ramp(sure.lerp(possible, eyes), 0.5, 0.95) * ramp(zone, 0.5, 0.9)
     return Reenacted(stage, head, picture, valid, carried)
+
+
+@cache
+def _eyes(model: MorphableModel) -> Tensor:
+    """(V, 1) from 0 to 1: the eyes with their lashes, but not the brows."""
+    x, y, _ = model.shape.mean.split(1, 1)
+    across, height, _ = model.shape.mean[model.topology.vertex_mask("left_eye")].mean(0)
+    return ramp(torch.hypot((x.abs() - across) / 0.028, (y - height) / 0.012), 1.2, 0.9)
+
+
+def _best_facing(source: Subject) -> Tensor:
+    """(V, 1) `Subject.facing`, of each vertex or its twin on the other side."""
+    return source.facing.maximum(source.facing[source.model.topology.mirror])
 
 
 def _doubt(source: Subject, stage: Stage) -> Tensor:
     """(V, 1) from 0 to 1: skin that the source shows on neither side, or edge on, and that now shows."""
-    model = source.model
-    facing = source.facing.maximum(source.facing[model.topology.mirror])
+    model, facing = source.model, _best_facing(source)
     return ramp(facing, 0.3, 0.05) * ramp(stage.facing - facing, 0.05, 0.25) * surface_of(model).skin
