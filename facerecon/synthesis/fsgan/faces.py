@@ -10,7 +10,7 @@ from torch import Tensor
 
 from facerecon.bfm import FaceParams, MorphableModel
 from facerecon.fitting.texture.fields import surface_of
-from facerecon.fitting.texture.morphology import blurred, least_within, ramp
+from facerecon.fitting.texture.morphology import blurred, ramp
 from facerecon.geometry.affines import chain_affines, crop_pictures, invert_affines
 from facerecon.geometry.normals import vertex_normals
 from facerecon.geometry.view import WIDE_EXTENT, head_affines
@@ -186,7 +186,6 @@ def _from_view(
         1, 1
     )
     picture, face = regenerated(source, stage, BACKGROUND + (prior - BACKGROUND) * drawn, parts)
-    face = least_within(face, 3).lerp(face, eyes)
     # Lashes are not surely skin, and must not be inpainted for that.
     valid = ramp(face, 0.5, 0.9) * ramp(sure.lerp(possible, eyes), 0.5, 0.95) * ramp(zone, 0.5, 0.9)
     return Reenacted(stage, head, picture, valid, carried)
