@@ -14,7 +14,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     regions.configure(parser)
     add = parser.add_argument
     add("regions", type=Path, metavar="REGIONS", help="the picture from `facerecon regions`, repainted")
-    add("--steps", type=int, default=0, metavar="N", help="optimise the texture codes first; 200 is usual")
+    add("--steps", type=int, default=0, metavar="N", help="optimise the texture codes first; 100 is usual")
 
 
 def run(args: argparse.Namespace) -> None:

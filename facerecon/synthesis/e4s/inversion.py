@@ -62,7 +62,7 @@ def invert(
 
     Args:
         face: a face of a group, counted from 1 at the left. By default the largest.
-        steps: of optimising the codes; 200 is usual. Any but 0 needs the identity network.
+        steps: of optimising the codes; 100 is usual. Any but 0 needs the identity network.
     """
     check_steps(steps)
     with ordinary_torch(), torch.no_grad():
