@@ -157,7 +157,7 @@ class _Rig:
 
 
 class Tracker:
-    """Takes frames one by one, as from a webcam, and answers each at once.
+    """Takes frames one by one, as from a webcam, and answers each at once::
 
         tracker = facerecon.Tracker()
         for frame in frames:
