@@ -1,6 +1,6 @@
 """Reenacts a portrait and swaps its face, and writes each result under the picture that led to it.
 
-    python examples/reenact.py [PORTRAIT OTHER] [--out DIR]
+    python examples/reenact.py [PORTRAIT OTHER] [--method NAME ...] [--out DIR]
 
 Use it on people who have agreed to it. Without pictures it takes NASA's portrait of Eileen Collins, which is
 in the public domain and comes with scikit-image (the `examples` extra), and renders of the built-in head.
@@ -10,7 +10,7 @@ import argparse
 from pathlib import Path
 
 import torch
-from PIL import Image, ImageOps
+from PIL import Image, ImageDraw, ImageOps
 
 import facerecon
 from facerecon.bfm import load_model
@@ -18,6 +18,7 @@ from facerecon.geometry.rotations import angles_to_matrix, matrix_to_rotvec
 from facerecon.io.photos import read_photo
 from facerecon.io.pictures import marked, to_image
 from facerecon.renderers.mesh import render_mesh
+from facerecon.synthesis.options import METHODS
 
 SIDE = 256
 
@@ -34,6 +35,7 @@ def built_in_head(yaw=0.0, roll=0.0, tone=0.8, **expression):
 
 parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
 parser.add_argument("pictures", nargs="*", metavar="PORTRAIT OTHER")
+parser.add_argument("--method", nargs="+", choices=METHODS, default=METHODS)
 parser.add_argument("--out", type=Path, default=Path("out/reenact"))
 args = parser.parse_args()
 if len(args.pictures) not in (0, 2):
@@ -51,14 +53,18 @@ else:
         built_in_head(yaw=25, roll=8, mouthSmileLeft=0.8, mouthSmileRight=0.8, jawOpen=0.2),
     ]
 
-columns = [(driver, facerecon.reenact(portrait, driver)) for driver in drivers]
-columns.append((donor, facerecon.swap(donor, portrait)))
+rows = [[portrait, *drivers, donor]]
+for method in args.method:
+    acted = [facerecon.reenact(portrait, driver, method=method) for driver in drivers]
+    rows.append([None, *acted, facerecon.swap(donor, portrait, method=method)])
 
-sheet = Image.new("RGB", ((len(columns) + 1) * SIDE, 2 * SIDE), "grey")
-sheet.paste(ImageOps.pad(portrait, (SIDE, SIDE)), (0, SIDE))
-for column, pair in enumerate(columns, 1):
-    for row, picture in enumerate(pair):
-        sheet.paste(ImageOps.pad(picture, (SIDE, SIDE)), (column * SIDE, row * SIDE))
+sheet = Image.new("RGB", (len(rows[0]) * SIDE, len(rows) * SIDE), "grey")
+for y, row in enumerate(rows):
+    for x, picture in enumerate(row):
+        if picture:
+            sheet.paste(ImageOps.pad(picture, (SIDE, SIDE)), (x * SIDE, y * SIDE))
+for y, method in enumerate(args.method, 1):
+    ImageDraw.Draw(sheet).text((SIDE / 2, (y + 0.5) * SIDE), method, anchor="mm", font_size=32)
 args.out.mkdir(parents=True, exist_ok=True)
 marked(sheet).save(args.out / "sheet.jpg", quality=90)
-print(f"See {args.out / 'sheet.jpg'}: the portrait, its reenactment and, last, the swap.")
+print(f"See {args.out / 'sheet.jpg'}: each method's reenactment and, last, its swap.")

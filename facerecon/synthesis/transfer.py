@@ -96,7 +96,7 @@ def swap(
 ) -> Image.Image | Any:
     """The target picture with the source's face and skin tone. For people who have agreed to it.
 
-    It takes videos, picks faces and raises as `reenact` does.
+    It takes videos, picks faces and raises as `reenact` does. The method `fsgan` keeps the target's tone.
 
     Args:
         regions: swap only some of `brows`, `eyes`, `nose` and `lips`, in the target's skin tone.

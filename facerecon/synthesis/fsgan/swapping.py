@@ -12,7 +12,7 @@ from facerecon.synthesis.fsgan.interpolation import nearest_views
 from facerecon.synthesis.fsgan.networks import SIZE
 from facerecon.synthesis.mesh.carrying import Head, driven_landmarks, landmarks
 from facerecon.synthesis.mesh.expressions import driven_expression
-from facerecon.synthesis.mesh.swapping import MAX_TURN, _nearness
+from facerecon.synthesis.mesh.swapping import MAX_TURN, region_nearness
 from facerecon.synthesis.options import SwapOptions
 from facerecon.synthesis.pasting import Drawing
 from facerecon.synthesis.subjects import Subject
@@ -38,7 +38,7 @@ def swap_views(
     own = Stage(target, target.params, stage.affine)
     behind = crop_photos([target.photo], stage.affine, SIZE, window.device, extend=True)
     share = options.amount * own.draw(
-        _nearness(target.model, target.model.shape.mean, options.regions, 0.013)
+        region_nearness(target.model, target.model.shape.mean, options.regions, 0.013)
     )
     mask = face_mask(behind, own)
     drawing = Drawing(window, window.picture, ramp(stage.laid(mask * share, window), 0, 0.02))

@@ -73,7 +73,7 @@ def morphed_head(source: Subject, target: Subject, options: SwapOptions) -> Head
     def mixed(own: Tensor, other: Tensor, mean: Tensor) -> Tensor:
         x, y, z = mean.split(1, 1)
         inner = ramp(torch.hypot(x / 0.05, (y - 0.008) / 0.062), 1.4, 0.95) * ramp(z, 0.03, 0.06)
-        weights = strength * inner * _nearness(model, mean, options.regions, 0.025)
+        weights = strength * inner * region_nearness(model, mean, options.regions, 0.025)
         return camera.transform(own.lerp(scale * other + shift, weights)[None])[0]
 
     points = mixed(target.vertices, given, model.shape.mean)
@@ -92,10 +92,10 @@ def _zones(source: Subject, options: SwapOptions) -> Tensor:
     _, y, z = model.shape.mean.split(1, 1)
     face = ramp(z, 0.025, 0.055) * ramp(y, 0.105, 0.075) * ramp(y + 0.35 * z, -0.062, -0.045)
     zone = face * torch.maximum(ramp(facing, 0.1, 0.45), surface.core)
-    return torch.cat([zone, zone * _nearness(model, model.shape.mean, options.regions, 0.013)], 1)
+    return torch.cat([zone, zone * region_nearness(model, model.shape.mean, options.regions, 0.013)], 1)
 
 
-def _nearness(model: MorphableModel, points: Tensor, regions: tuple[str, ...], reach: float) -> Tensor:
+def region_nearness(model: MorphableModel, points: Tensor, regions: tuple[str, ...], reach: float) -> Tensor:
     """(N, 1) 1 at the regions of the mean head, and 0 from `reach` metres away. Without any, all is 1."""
     if not regions:
         return torch.ones_like(points[:, :1])
