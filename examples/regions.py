@@ -30,6 +30,4 @@ for column, picture in enumerate(pictures):
     sheet.paste(picture, (256 * column, 0))
 args.out.mkdir(parents=True, exist_ok=True)
 marked(sheet).save(args.out / "sheet.jpg", quality=90)
-print(
-    f"See {args.out / 'sheet.jpg'}: the portrait, its regions and inversion, the painted map and the edit."
-)
+print(f"See {args.out / 'sheet.jpg'}: the portrait, its regions and inversion, the painted map and the edit.")
