@@ -12,3 +12,8 @@ def vertex_normals(vertices: Tensor, triangles: Tensor) -> Tensor:
     areas = torch.linalg.cross(b - a, c - a).repeat(3, 1, 1).flatten(1)
     summed = areas.new_zeros(len(by_vertex), areas.shape[1]).index_add(0, corners, areas)
     return torch.nn.functional.normalize(summed.unflatten(1, (-1, 3)), dim=-1, eps=1e-20).transpose(0, 1)
+
+
+def vertex_facing(vertices: Tensor, triangles: Tensor, sight: Tensor) -> Tensor:
+    """(V, 1) the cosine of each of (V, 3) vertices' slant from a (1, 3) line of sight in their frame."""
+    return -vertex_normals(vertices[None], triangles)[0] @ torch.nn.functional.normalize(sight).T

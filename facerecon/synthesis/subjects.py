@@ -10,7 +10,7 @@ from torch import Tensor
 from facerecon.bfm import FaceParams, MorphableModel, load_model
 from facerecon.errors import NoFaceError
 from facerecon.fitting.fitter import FitOptions, fit
-from facerecon.geometry.normals import vertex_normals
+from facerecon.geometry.normals import vertex_facing
 from facerecon.io.photos import Photo, PhotoSource, read_photo
 from facerecon.perception.faces import numbered_face
 from facerecon.perception.landmarks import Sighting
@@ -67,11 +67,13 @@ class Subject:
     @cached_property
     def facing(self) -> Tensor:
         """(V, 1) the cosine of each vertex's slant from the camera."""
-        camera, normals = (
-            self.params.camera,
-            vertex_normals(self.vertices[None], self.model.topology.triangles),
-        )
-        return -normals[0] @ torch.nn.functional.normalize(camera.t @ camera.R[0]).T
+        camera = self.params.camera
+        return vertex_facing(self.vertices, self.model.topology.triangles, camera.t @ camera.R[0])
+
+    @cached_property
+    def best_facing(self) -> Tensor:
+        """(V, 1) `facing`, of each vertex or its twin on the other side."""
+        return self.facing.maximum(self.facing[self.model.topology.mirror])
 
     @cached_property
     def yaw(self) -> float:

@@ -4,12 +4,11 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from facerecon.bfm.regions import REGIONS
 from facerecon.fitting.texture.morphology import blurred, greatest_within, least_within, ramp
 from facerecon.geometry.camera import Camera
-from facerecon.geometry.normals import vertex_normals
+from facerecon.geometry.normals import vertex_facing
 from facerecon.geometry.view import WIDE_EXTENT, head_affines
 from facerecon.perception.crop import crop_photos
 from facerecon.renderers import raster
@@ -20,9 +19,7 @@ from facerecon.synthesis.e4s.inversion import Inversion, encode, invert_subject
 from facerecon.synthesis.e4s.networks import SIZE, one_hot, region_fill, region_means
 from facerecon.synthesis.e4s.parsing import among, parse
 from facerecon.synthesis.e4s.weights import load_network
-from facerecon.synthesis.mesh.carrying import landmarks
-from facerecon.synthesis.mesh.expressions import shut_lids
-from facerecon.synthesis.mesh.openings import EYES
+from facerecon.synthesis.mesh.expressions import shut_eyes, shut_lids
 from facerecon.synthesis.mesh.reenacting import driven_params
 from facerecon.synthesis.mesh.swapping import morphed_head
 from facerecon.synthesis.options import SwapOptions
@@ -93,16 +90,15 @@ def _encoded(drawing: Drawing, source: Subject, other: Subject, points: Tensor, 
 def _unseen(source: Subject, points: Tensor, camera: Camera, affine: Tensor) -> Tensor:
     """(1, 1, S, S) from 0 to 1: where the new head shows squarely what the source shows at a slant."""
     topology = source.model.topology
-    facing = -vertex_normals(points, topology.triangles) @ F.normalize(camera.t).T
+    facing = vertex_facing(points[0], topology.triangles, camera.t)
     stretch = facing / source.facing.clamp_min(0.1)
     fragments = raster.rasterize(points, topology.triangles, camera.cropped(affine).K, (SIZE, SIZE))
-    return blurred(raster.interpolate(ramp(stretch, 1.5, 2.5), fragments), 4)
+    return blurred(raster.interpolate(ramp(stretch, 1.5, 2.5)[None], fragments), 4)
 
 
 def _opened(source: Subject, other: Subject, driven: Inversion) -> Tensor:
     """(1, 1, S, S) true on bare eyes that are shut in the source's photo and open in the other's."""
-    before, after = landmarks(source), landmarks(other)
-    right, left = (bool(eye.shut(before) > 0.8 > eye.shut(after)) for eye in EYES)
+    right, left = (was and not now for was, now in zip(shut_eyes(source), shut_eyes(other), strict=True))
     sides = torch.where(driven.guides[:, PLACES][:, :1] > 0, left, right)
     return sides & (driven.guides[:, EYEBALLS].sum(1, keepdim=True) > 0.5) & among(driven.labels, *_FACE)
 

@@ -12,7 +12,7 @@ from facerecon.bfm import FaceParams, MorphableModel
 from facerecon.fitting.texture.fields import surface_of
 from facerecon.fitting.texture.morphology import blurred, ramp
 from facerecon.geometry.affines import chain_affines, crop_pictures, invert_affines
-from facerecon.geometry.normals import vertex_normals
+from facerecon.geometry.normals import vertex_facing
 from facerecon.geometry.view import WIDE_EXTENT, head_affines
 from facerecon.perception.crop import crop_photos
 from facerecon.renderers import raster
@@ -21,7 +21,8 @@ from facerecon.renderers.reposing import repose
 from facerecon.synthesis.fsgan.networks import EXTENT, FACE, MARGIN, SIZE, WIDE, feathered, middle
 from facerecon.synthesis.fsgan.poses import between, crop_landmarks, seen_angles
 from facerecon.synthesis.fsgan.weights import load_networks
-from facerecon.synthesis.mesh.carrying import Carrier, Head, shading
+from facerecon.synthesis.mesh.carrying import Carrier, Head, relighting
+from facerecon.synthesis.mesh.swapping import shown_squarely
 from facerecon.synthesis.subjects import Subject
 from facerecon.synthesis.windows import Layer, Window, spread
 
@@ -64,8 +65,7 @@ class Stage:
     @cached_property
     def facing(self) -> Tensor:
         """(V, 1) the cosine of each vertex's slant from the camera."""
-        normals = vertex_normals(self.points[None], self.subject.model.topology.triangles)[0]
-        return -normals @ torch.nn.functional.normalize(self.params.translation).T
+        return vertex_facing(self.points, self.subject.model.topology.triangles, self.params.translation)
 
     @cached_property
     def fragments(self) -> raster.Fragments:
@@ -175,13 +175,12 @@ def _from_view(
     carrier = Carrier(source, head)
     carried = carrier.picture()
     if relight:
-        old = shading(source, source.params.camera.transform(source.vertices[None])[0], source.params.light)
-        carried *= 1 + head.draw(shading(source, head.points, lender.params.light) / old - 1)
+        carried *= 1 + head.draw(relighting(source, head, lender.params.light) - 1)
     carrier.fill_mouth(carried, lender, adapt=lender is not stage.subject)
     bare = carrier.carry(Layer(torch.cat([source.skin.sure, source.skin.possible], 1), source.skin.affine))
     prior, sure, possible = stage.crop(torch.cat([carried, bare], 1), head.window).split([3, 1, 1], 1)
     # On the source's outline, its background shows.
-    zone = face_zone(source) * ramp(_best_facing(source), 0.1, 0.45).maximum(surface_of(source.model).core)
+    zone = face_zone(source) * shown_squarely(source)
     drawn, zone, eyes = stage.draw(torch.cat([torch.ones_like(zone), zone, _eyes(source.model)], 1)).split(
         1, 1
     )
@@ -199,12 +198,7 @@ def _eyes(model: MorphableModel) -> Tensor:
     return ramp(torch.hypot((x.abs() - across) / 0.028, (y - height) / 0.012), 1.2, 0.9)
 
 
-def _best_facing(source: Subject) -> Tensor:
-    """(V, 1) `Subject.facing`, of each vertex or its twin on the other side."""
-    return source.facing.maximum(source.facing[source.model.topology.mirror])
-
-
 def _doubt(source: Subject, stage: Stage) -> Tensor:
     """(V, 1) from 0 to 1: skin that the source shows on neither side, or edge on, and that now shows."""
-    model, facing = source.model, _best_facing(source)
+    model, facing = source.model, source.best_facing
     return ramp(facing, 0.3, 0.05) * ramp(stage.facing - facing, 0.05, 0.25) * surface_of(model).skin

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from facerecon.errors import OptionError
-from facerecon.fitting.texture.fields import surface_of
 from facerecon.fitting.texture.morphology import ramp
 from facerecon.perception.crop import crop_photos
 from facerecon.synthesis.fsgan.blending import blended_in, face_mask
@@ -12,7 +11,7 @@ from facerecon.synthesis.fsgan.interpolation import nearest_views
 from facerecon.synthesis.fsgan.networks import SIZE
 from facerecon.synthesis.mesh.carrying import Head, driven_landmarks, landmarks
 from facerecon.synthesis.mesh.expressions import driven_expression
-from facerecon.synthesis.mesh.swapping import MAX_TURN, region_nearness
+from facerecon.synthesis.mesh.swapping import MAX_TURN, fitted_over, region_nearness
 from facerecon.synthesis.options import SwapOptions
 from facerecon.synthesis.pasting import Drawing
 from facerecon.synthesis.subjects import Subject
@@ -47,12 +46,9 @@ def swap_views(
 
 def _placed(source: Subject, target: Subject, options: SwapOptions) -> tuple[Stage, Head]:
     """The source's head in the target's pose and expression, with its features where the target's are."""
-    model, own, surface = target.model, target.params, surface_of(target.model)
+    model, own = target.model, target.params
     expression, camera = driven_expression(source, target), own.camera
-    given = model(source.params.replace(expression=expression))[0]
-    core = (surface.face * surface.core)[:, 0] > 0.5
-    scale = target.vertices[core].std(0)[:2].norm() / given[core].std(0)[:2].norm()
-    shift = target.vertices[core].mean(0) - scale * given[core].mean(0)
+    scale, shift = fitted_over(model(source.params.replace(expression=expression))[0], target)
     # The target's shape stays where its features show through, and where they make a profile's outline.
     strength = ramp(camera.facing, 0.5, 0.72) * (0 if options.regions else options.amount**4)
     params = own.replace(

@@ -93,11 +93,17 @@ def driven_landmarks(source: Subject, driver: Subject, expression: Tensor) -> Te
     return marks
 
 
-def shading(subject: Subject, points: Tensor, light: Tensor) -> Tensor:
+def _shading(subject: Subject, points: Tensor, light: Tensor) -> Tensor:
     """(V, 1) the sRGB factor of (1, 9, 3) light on (V, 3) camera-frame vertices; 1 on the face's average."""
     topology = subject.model.topology
     lit = irradiance(vertex_normals(points[None], topology.triangles), light)[0].mean(1, keepdim=True)
     return (lit / lit[topology.vertex_mask("face")].mean().clamp_min(1e-3)).clamp(0.25, 2) ** (1 / 2.2)
+
+
+def relighting(subject: Subject, head: Head, light: Tensor) -> Tensor:
+    """(V, 1) the sRGB factor from the subject's shading in their photo to the head's in (1, 9, 3) light."""
+    old = _shading(subject, subject.params.camera.transform(subject.vertices[None])[0], subject.params.light)
+    return _shading(subject, head.points, light) / old
 
 
 class Carrier:

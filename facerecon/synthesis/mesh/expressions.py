@@ -1,5 +1,7 @@
 """One person's expression on another's head."""
 
+import itertools
+
 import torch
 from torch import Tensor
 
@@ -30,9 +32,16 @@ def driven_expression(source: Subject, driver: Subject) -> Tensor:
     return torch.where(shut_lids(source), weights[:1], weights[:1] - own + lent).clamp(0, 1)
 
 
+def shut_eyes(subject: Subject) -> list[bool]:
+    """Whether the right and the left eye are shut in the photo, and so have nothing to show."""
+    marks = landmarks(subject)
+    return [eye.shut(marks) > 0.8 for eye in EYES]
+
+
 def shut_lids(subject: Subject) -> Tensor:
-    """(E,) true for the weights of a lid that is shut in the photo, and so has no eye to show."""
-    marks, names = landmarks(subject), subject.model.expression_names
-    sides = [side for side, eye in zip(("Right", "Left"), EYES, strict=True) if eye.shut(marks) > 0.8]
+    """(E,) true for the weights of the lids of `shut_eyes`."""
+    sides = itertools.compress(("Right", "Left"), shut_eyes(subject))
     held = [f"eye{kind}{side}" for side in sides for kind in ("Blink", "Wide")]
-    return torch.tensor([name in held for name in names], device=marks.device)
+    return torch.tensor(
+        [name in held for name in subject.model.expression_names], device=subject.model.device
+    )

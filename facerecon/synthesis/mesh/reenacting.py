@@ -12,7 +12,7 @@ from facerecon.fitting.texture.fields import surface_of
 from facerecon.fitting.texture.morphology import greatest_within, ramp
 from facerecon.geometry.camera import Camera, facing_camera
 from facerecon.geometry.rotations import matrix_to_rotvec, rotation_from_z
-from facerecon.synthesis.mesh.carrying import Carrier, Head, driven_landmarks, shading
+from facerecon.synthesis.mesh.carrying import Carrier, Head, driven_landmarks, relighting
 from facerecon.synthesis.mesh.crown import crowned, person_layer
 from facerecon.synthesis.mesh.drape import Drape, lay_drape
 from facerecon.synthesis.mesh.expressions import driven_expression
@@ -67,10 +67,7 @@ def redraw(source: Subject, posed: FaceParams, marks: Tensor, yaw: float, lender
     cloth = Head(window, before, points, stirred, after.transform(marks[None])[0], yaw)
     head = replace(cloth, points=moved(vertices, _following(mean)), triangles=model.topology.triangles)
 
-    carrier, light = Carrier(source, head), source.params.light
-    relit = shading(source, head.points, light) / shading(
-        source, before.transform(source.vertices[None])[0], light
-    )
+    carrier, relit = Carrier(source, head), relighting(source, head, source.params.light)
     change = face * (relit.sqrt().clamp(0.85, 1.1) - 1)
     # The cloth has no far side to show, so there the mesh is drawn, with a whole neck and skull.
     far = carrier.borrowed * ramp(mean[:, 1:2], -0.05, -0.03)

@@ -10,7 +10,7 @@ from facerecon.fitting.face_mesh import face_mesh_embedding
 from facerecon.fitting.texture.fields import surface_of
 from facerecon.fitting.texture.filling import typical
 from facerecon.fitting.texture.morphology import blurred, ramp
-from facerecon.synthesis.mesh.carrying import Carrier, Head, driven_landmarks, landmarks, shading
+from facerecon.synthesis.mesh.carrying import Carrier, Head, driven_landmarks, landmarks, relighting
 from facerecon.synthesis.mesh.exposure import exposure_gain
 from facerecon.synthesis.mesh.expressions import driven_expression
 from facerecon.synthesis.options import SwapOptions
@@ -37,8 +37,7 @@ def swap(source: Subject, target: Subject, options: SwapOptions) -> Drawing:
     )
     face = giver.picture()
     if options.relight:
-        old = shading(source, source.params.camera.transform(source.vertices[None])[0], source.params.light)
-        face *= 1 + head.draw(shading(source, head.points, target.params.light) / old - 1)
+        face *= 1 + head.draw(relighting(source, head, target.params.light) - 1)
         face = (face * exposure_gain(source, target)).clamp(max=1)
     zone, chosen = head.draw(_zones(source, options)).split(1, 1)
     taken = chosen * ramp(bare, 0.45, 0.95)
@@ -59,14 +58,9 @@ def swap(source: Subject, target: Subject, options: SwapOptions) -> Drawing:
 
 def morphed_head(source: Subject, target: Subject, options: SwapOptions) -> Head:
     """The target's head, with the source's features in the target's expression."""
-    model, camera, surface = target.model, target.params.camera, surface_of(target.model)
-    expression = driven_expression(source, target)
-    given, face = (
-        model(source.params.replace(expression=expression))[0],
-        (surface.face * surface.core)[:, 0] > 0.5,
-    )
-    scale = target.vertices[face].std(0)[:2].norm() / given[face].std(0)[:2].norm()
-    shift = target.vertices[face].mean(0) - scale * given[face].mean(0)
+    model, camera, expression = target.model, target.params.camera, driven_expression(source, target)
+    given = model(source.params.replace(expression=expression))[0]
+    scale, shift = fitted_over(given, target)
     # Towards a profile, the features make the outline, which has to stay.
     strength = options.amount * ramp(camera.facing, 0.5, 0.72)
 
@@ -85,14 +79,26 @@ def morphed_head(source: Subject, target: Subject, options: SwapOptions) -> Head
     return Head(window, camera, points, model.topology.triangles, marks, target.yaw)
 
 
+def fitted_over(vertices: Tensor, target: Subject) -> tuple[Tensor, Tensor]:
+    """The scale, and the (3,) shift in metres, that lay the features of (V, 3) vertices over the target's."""
+    surface = surface_of(target.model)
+    core = (surface.face * surface.core)[:, 0] > 0.5
+    scale = target.vertices[core].std(0)[:2].norm() / vertices[core].std(0)[:2].norm()
+    return scale, target.vertices[core].mean(0) - scale * vertices[core].mean(0)
+
+
 def _zones(source: Subject, options: SwapOptions) -> Tensor:
     """(V, 2) from 0 to 1: the face as far as the source shows it squarely, and the chosen part of that."""
-    model, surface = source.model, surface_of(source.model)
-    facing = source.facing.maximum(source.facing[model.topology.mirror])
+    model = source.model
     _, y, z = model.shape.mean.split(1, 1)
     face = ramp(z, 0.025, 0.055) * ramp(y, 0.105, 0.075) * ramp(y + 0.35 * z, -0.062, -0.045)
-    zone = face * torch.maximum(ramp(facing, 0.1, 0.45), surface.core)
+    zone = face * shown_squarely(source)
     return torch.cat([zone, zone * region_nearness(model, model.shape.mean, options.regions, 0.013)], 1)
+
+
+def shown_squarely(source: Subject) -> Tensor:
+    """(V, 1) from 0 to 1: the features, and skin that the photo shows squarely on one side or the other."""
+    return ramp(source.best_facing, 0.1, 0.45).maximum(surface_of(source.model).core)
 
 
 def region_nearness(model: MorphableModel, points: Tensor, regions: tuple[str, ...], reach: float) -> Tensor:
