@@ -33,6 +33,12 @@ def astronaut():
     return skimage.data.astronaut()
 
 
+@pytest.fixture(scope="module")
+def portrait(astronaut):
+    """The (256, 256, 3) part of it round the head."""
+    return astronaut[:256, 96:352].copy()
+
+
 @pytest.fixture(scope="session")
 def astronaut_file(astronaut, tmp_path_factory):
     path = tmp_path_factory.mktemp("photos") / "astronaut.png"

@@ -20,18 +20,14 @@ from facerecon.synthesis.e4s.redrawing import recomposed
 from facerecon.synthesis.e4s.weights import load_network
 from facerecon.synthesis.mesh.carrying import landmarks
 from facerecon.synthesis.mesh.openings import EYES
-from facerecon.synthesis.subjects import find_subjects
 from facerecon.training.recipes.e4s import E4s
 from facerecon.training.trainer import train
+
+from .subjects import subject
 
 CPU = torch.device("cpu")
 COLOURS = dict(zip(REGIONS, REGION_COLOURS, strict=True))
 CHEEK, HAIR = np.s_[116:124, 100:108], np.s_[25:45, 110:150]
-
-
-@pytest.fixture(scope="module")
-def portrait(astronaut):
-    return astronaut[:256, 96:352].copy()
 
 
 @pytest.fixture(scope="module")
@@ -127,8 +123,8 @@ def test_a_reenactment_keeps_the_person_and_is_not_the_meshs(portrait, dark, dev
 
 def test_shut_eyes_stay_shut_in_the_mesh_and_open_in_e4s(portrait):
     def shut(picture):
-        (subject,) = find_subjects([("picture", picture, None)], CPU)
-        return [eye.shut(landmarks(subject)) for eye in EYES]
+        marks = landmarks(subject(picture))
+        return [eye.shut(marks) for eye in EYES]
 
     source = facerecon.repose(portrait, expression={"eyeBlinkLeft": 1, "eyeBlinkRight": 1})
     assert min(shut(facerecon.reenact(source, portrait))) > 0.8

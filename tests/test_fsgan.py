@@ -7,15 +7,12 @@ from PIL import Image, ImageDraw
 
 import facerecon
 from facerecon.cli import main
-from facerecon.reconstruction.drawing import turned
 from facerecon.synthesis import fsgan
 from facerecon.synthesis.fsgan.faces import Parts
-from facerecon.synthesis.mesh.carrying import landmarks
 from facerecon.synthesis.options import SwapOptions
-from facerecon.synthesis.pasting import paste_back
-from facerecon.synthesis.subjects import find_subjects
 
-CPU = torch.device("cpu")
+from .subjects import acting, pixels, subject
+
 LIP, EYES, HAIR = np.s_[149:153, 120:134], np.s_[94:108, 98:160], np.s_[:50]
 
 
@@ -24,27 +21,8 @@ def seeded():
     torch.manual_seed(0)
 
 
-def subject(picture):
-    return find_subjects([("picture", picture, None)], CPU)[0]
-
-
-def pixels(drawing):
-    return np.asarray(paste_back(drawing)).astype(int)
-
-
 def redness(picture):
     return picture[LIP][..., 0].mean() - picture[LIP][..., 2].mean()
-
-
-def at_yaw(face, yaw):
-    params = turned(face.params, yaw)
-    marks = params.camera.project(landmarks(face)[None])[0]
-    return replace(face, params=params, sighting=replace(face.sighting, landmarks=marks))
-
-
-@pytest.fixture(scope="module")
-def portrait(astronaut):
-    return astronaut[:256, 96:352].copy()
 
 
 @pytest.fixture(scope="module")
@@ -71,7 +49,7 @@ def test_a_face_that_drives_itself_stays_and_needs_the_prior_for_that(face, port
 
 @pytest.mark.parametrize("yaw", [-20, 42])
 def test_the_head_turns_in_one_step_or_several(face, portrait, yaw):
-    driver = at_yaw(face, yaw)
+    driver = acting(face, yaw)
     result, direct = (pixels(fsgan.reenact(face, driver, Parts(stepwise=steps))) for steps in (True, False))
     assert subject(result.astype(np.uint8)).yaw == pytest.approx(driver.yaw, abs=8)
     assert np.array_equal(result, direct) == (yaw == -20)
@@ -114,10 +92,10 @@ def test_relighting_takes_the_targets_fitted_light(face):
 
 
 def test_the_view_nearest_the_pose_gives_the_face(face, painted, portrait):
-    sources = [at_yaw(face, -2), at_yaw(painted, 2)]
-    near, far = (pixels(fsgan.swap_views(sources, at_yaw(face, yaw), SwapOptions())) for yaw in (2, -2))
+    sources = [acting(face, -2), acting(painted, 2)]
+    near, far = (pixels(fsgan.swap_views(sources, acting(face, yaw), SwapOptions())) for yaw in (2, -2))
     assert redness(near) < redness(far) - 40
-    result = pixels(fsgan.reenact_views([at_yaw(face, -3), painted], face))
+    result = pixels(fsgan.reenact_views([acting(face, -3), painted], face))
     assert np.array_equal(result[230:], portrait[230:])
     assert redness(result) < redness(portrait) - 40
 

@@ -1,4 +1,3 @@
-from dataclasses import replace
 from fractions import Fraction
 
 import av
@@ -16,9 +15,7 @@ from facerecon.synthesis.fsgan.interpolation import view_weights
 from facerecon.synthesis.fsgan.networks import SIZE, heatmaps
 from facerecon.synthesis.fsgan.poses import between, seen_angles
 from facerecon.synthesis.fsgan.weights import load_networks
-from facerecon.synthesis.mesh.carrying import landmarks
 from facerecon.synthesis.options import SwapOptions
-from facerecon.synthesis.subjects import find_subjects
 from facerecon.training import people
 from facerecon.training.fitted import FittedPhotos
 from facerecon.training.people import People
@@ -27,27 +24,14 @@ from facerecon.training.recipe import Setup
 from facerecon.training.recipes.fsgan import Fsgan
 from facerecon.training.recipes.fsgan_swap import FsganSwap
 
+from .subjects import acting, subject
+
 CPU = torch.device("cpu")
 
 
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
-
-
-def subject(picture):
-    return find_subjects([("picture", picture, None)], CPU)[0]
-
-
-def at_yaw(face, yaw):
-    params = turned(face.params, yaw)
-    marks = params.camera.project(landmarks(face)[None])[0]
-    return replace(face, params=params, sighting=replace(face.sighting, landmarks=marks))
-
-
-@pytest.fixture(scope="module")
-def portrait(astronaut):
-    return astronaut[:256, 96:352].copy()
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +50,7 @@ def cache(astronaut, tmp_path_factory):
 
 def test_a_profile_is_not_swapped_from_the_front(face):
     with pytest.raises(OptionError, match="fsgan swaps across at most 55"):
-        fsgan.swap(face, at_yaw(face, 80), SwapOptions())
+        fsgan.swap(face, acting(face, 80), SwapOptions())
 
 
 def test_views_are_weighted_barycentrically_and_corners_get_nothing():
@@ -81,7 +65,7 @@ def test_views_are_weighted_barycentrically_and_corners_get_nothing():
 
 def test_pruning_drops_duplicates_and_blurred_views(face, portrait):
     soft = subject(Image.fromarray(portrait).filter(ImageFilter.GaussianBlur(3)))
-    views = [at_yaw(face, 0), at_yaw(face, 1), at_yaw(soft, -10), at_yaw(face, 10)]
+    views = [acting(face, 0), acting(face, 1), acting(soft, -10), acting(face, 10)]
     assert fsgan.prune(views) == [views[0], views[3]]
     with pytest.raises(OptionError, match="at least one"):
         fsgan.prune([])

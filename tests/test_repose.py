@@ -28,10 +28,11 @@ from facerecon.synthesis.mesh.openings import gap
 from facerecon.synthesis.mesh.posing import posed_params
 from facerecon.synthesis.pasting import paste_back
 from facerecon.synthesis.poses import Pose
-from facerecon.synthesis.subjects import find_subjects
 from facerecon.training.recipe import Setup
 from facerecon.training.recipes.faceid_gan import FaceIdGan
 from facerecon.training.trainer import train
+
+from .subjects import subject
 
 CPU = torch.device("cpu")
 trained = pytest.mark.skipif(
@@ -39,10 +40,6 @@ trained = pytest.mark.skipif(
     reason="needs FaceID-GAN's trained weights",
 )
 BY_METHOD = pytest.mark.parametrize("method", ["mesh", pytest.param("faceid-gan", marks=trained)])
-
-
-def subject(picture):
-    return find_subjects([("picture", picture, None)], CPU)[0]
 
 
 def reposed(face, method="mesh", **pose):

@@ -38,11 +38,6 @@ def one_key_frame():
 
 
 @pytest.fixture(scope="module")
-def portrait(astronaut):
-    return astronaut[:256, 96:352].copy()
-
-
-@pytest.fixture(scope="module")
 def acted():
     """Pictures of a second person: the built-in head, at a yaw and with some expression."""
     from facerecon.bfm import load_model

@@ -1,4 +1,3 @@
-from dataclasses import replace
 from xml.etree import ElementTree
 
 import numpy as np
@@ -11,45 +10,20 @@ from facerecon.cli import main
 from facerecon.errors import NoFaceError, OptionError
 from facerecon.geometry.view import WIDE_EXTENT, head_affines
 from facerecon.io.pictures import encode, marked
-from facerecon.reconstruction.drawing import turned
 from facerecon.synthesis import mesh
-from facerecon.synthesis.mesh.carrying import landmarks
 from facerecon.synthesis.mesh.openings import EYES, LOWER_LIP, UPPER_LIP, depth_within, gap
 from facerecon.synthesis.options import SwapOptions
 from facerecon.synthesis.pasting import paste_back
-from facerecon.synthesis.subjects import find_subjects
+
+from .subjects import acting, pixels, subject
 
 CHEEK, NECK, HAIR = np.s_[116:124, 100:108], np.s_[178:184, 120:132], np.s_[25:45, 110:150]
-
-
-def subject(picture):
-    return find_subjects([("picture", picture, None)], torch.device("cpu"))[0]
-
-
-def pixels(drawing):
-    return np.asarray(paste_back(drawing)).astype(int)
-
-
-def acting(face, yaw=None, **expression):
-    """A driver: the same face, as if photographed so."""
-    weights = face.params.expression.clone() * (not expression)
-    for name, weight in expression.items():
-        weights[0, face.model.expression_names.index(name)] = weight
-    params = face.params.replace(expression=weights)
-    params = params if yaw is None else turned(params, yaw)
-    marks = params.camera.project(landmarks(face, weights)[None])[0]
-    return replace(face, params=params, sighting=replace(face.sighting, landmarks=marks))
 
 
 def source_type(file):
     with Image.open(file) as image:
         packet = ElementTree.fromstring(image.info["xmp"])
     return packet.find(".//{http://iptc.org/std/Iptc4xmpExt/2008-02-29/}DigitalSourceType").text
-
-
-@pytest.fixture(scope="module")
-def portrait(astronaut):
-    return astronaut[:256, 96:352].copy()
 
 
 @pytest.fixture(scope="module")
